@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+
+.PHONY: lab report test
+
+lab: .venv/ready
+	$(BIN)/gptlab lab notebooks
+
+report: .venv/ready
+	$(BIN)/gptlab report notebooks/01_explorer.ipynb -o report.html
+
+test: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/get_browser.py
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# torch goes first and alone, so that TORCH_INDEX can choose its CPU build.
+.venv/ready: pyproject.toml
+	@$(PYTHON) tools/check_platform.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@

@@ -1,0 +1,47 @@
+"""Ship GPT-2-style models to phones, within their memory.
+
+Each name is imported on first use, so `import gptlab` is instant and loads no heavy library.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gptlab.device.readings import read_readings as read_readings
+    from gptlab.errors import GptlabError as GptlabError
+    from gptlab.export.convert import convert as convert
+    from gptlab.files import DATA as DATA
+    from gptlab.runtimes.loaded import load as load
+    from gptlab.spec.model import GPT2 as GPT2
+    from gptlab.spec.shapes import Enumerated as Enumerated
+    from gptlab.spec.shapes import Range as Range
+    from gptlab.spec.shapes import Static as Static
+    from gptlab.study.measure import compare as compare
+    from gptlab.study.measure import measure as measure
+    from gptlab.study.study import Study as Study
+    from gptlab.ui.explorer import Explorer as Explorer
+
+_PUBLIC = {
+    "errors": ["GptlabError"],
+    "files": ["DATA"],
+    "spec.model": ["GPT2"],
+    "spec.shapes": ["Enumerated", "Range", "Static"],
+    "export.convert": ["convert"],
+    "runtimes.loaded": ["load"],
+    "study.measure": ["compare", "measure"],
+    "study.study": ["Study"],
+    "device.readings": ["read_readings"],
+    "ui.explorer": ["Explorer"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gptlab' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gptlab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,35 @@
+"""A converted model, held in the cache."""
+
+from pathlib import Path
+from typing import Any
+
+from gptlab import files
+from gptlab.export.cache import Entry
+from gptlab.spec.recipe import Recipe
+
+
+class Package:
+    """A path that stays valid for as long as this object lives."""
+
+    def __init__(self, recipe: Recipe, entry: Entry, name: str) -> None:
+        self.recipe = recipe
+        self.path = entry.folder / name
+        self._entry = entry
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def save(self, folder: files.AnyPath, *, overwrite: bool = False) -> Path:
+        """Copy it into `folder`, or to that very path if it ends as the package's name does."""
+        path = files.absolute(folder)
+        path = path if path.suffix == self.path.suffix else path / self.recipe.file_name
+        with files.replacing(path, overwrite=overwrite) as draft:
+            files.copy(self.path, draft)
+        return path
+
+    def __repr__(self) -> str:
+        return f"<Package {self.recipe.file_name}, {files.size_of(self.path) / files.MB:.1f} MB on disk>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the path alone: a lock cannot travel."""
+        return Path, (self.path,)

@@ -1,0 +1,1 @@
+"""A Core ML program as data. Nothing here imports coremltools."""

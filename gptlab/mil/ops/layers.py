@@ -1,0 +1,56 @@
+"""Matrix products, attention and normalisation."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gptlab.mil.ops.table import op, wide
+
+TILE = 2**18  # elements of a weight that are held in fp32 at once: 1 MB, which stays in cache
+
+
+@op
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Upcasts `weight` a tile of rows at a time, so that no fp32 copy of it ever exists."""
+    outputs, width = weight.shape
+    rows = x.reshape(-1, width)
+    result = x.new_empty(len(rows), outputs)
+    if x.is_meta:
+        return result.reshape(*x.shape[:-1], outputs)
+    if x.dtype == weight.dtype and (x.dtype == torch.float32 or len(rows) == 1):
+        return functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
+    rows, step = rows.float(), max(64, min(1024, TILE // width))
+    for start in range(0, outputs, step):
+        tile = slice(start, start + step)
+        shift = None if bias is None else bias[tile].float()
+        result[:, tile] = functional.linear(rows, weight[tile].float(), shift)
+    return result.reshape(*x.shape[:-1], outputs)
+
+
+@op
+def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
+    x = x.mT if transpose_x and x.ndim > 1 else x
+    y = y.mT if transpose_y and y.ndim > 1 else y
+    if y.ndim == 2 and y.dtype == torch.float16:
+        return linear(x, y.T)
+    return wide(x) @ wide(y)
+
+
+@op
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return x.softmax(axis)
+
+
+@op
+def layer_norm(
+    x: Tensor,
+    axes: list[int] | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    axes = sorted(axis % x.ndim for axis in axes or range(x.ndim))
+    last, sizes = list(range(-len(axes), 0)), [x.shape[axis] for axis in axes]
+    gamma, beta = (None if t is None else t.float().reshape(sizes) for t in (gamma, beta))
+    normal = functional.layer_norm(x.float().movedim(axes, last), sizes, gamma, beta, epsilon)
+    return normal.movedim(last, axes)

@@ -1,0 +1,108 @@
+"""An ML program as plain values: functions, ops, tensors and constants."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gptlab.spec.inputs import InputSpec
+from gptlab.spec.interface import Interface, Stamp
+
+BITS = {
+    **{f"uint{bits}": bits for bits in (1, 2, 3, 4, 6, 8, 16, 32)},
+    **{f"int{bits}": bits for bits in (4, 8, 16, 32, 64)},
+    **{f"float{bits}": bits for bits in (16, 32, 64)},
+    "bool": 8,
+    "string": 0,
+}
+
+
+def count_bytes(dtype: str, shape: tuple[int, ...]) -> int:
+    return (math.prod(shape) * BITS[dtype] + 7) // 8
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None  # None where a size, or the rank, is set at run time
+
+    @cached_property
+    def fixed(self) -> tuple[int, ...] | None:
+        """The shape, if the file declares all of it."""
+        sizes = tuple(size for size in self.shape or () if size is not None)
+        return sizes if sizes == self.shape else None
+
+
+@dataclass(frozen=True)
+class Constant:
+    dtype: str
+    shape: tuple[int, ...]
+    inline: Any = None  # packed bytes, or a list of values
+    blob: tuple[Path, int] | None = None  # a weight file, and the offset of its record there
+
+    @property
+    def nbytes(self) -> int:
+        return count_bytes(self.dtype, self.shape)
+
+
+@dataclass(frozen=True)
+class Op:
+    type: str
+    inputs: dict[str, tuple[str, ...]]  # parameter: the names bound to it
+    outputs: tuple[Var, ...]
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name if self.outputs else self.type
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for names in self.inputs.values() for name in names)
+
+
+@dataclass(frozen=True)
+class Function:
+    opset: int  # the iOS version
+    inputs: tuple[InputSpec, ...]
+    arguments: dict[str, Var]  # the inputs as the ops see them
+    default_shapes: dict[str, tuple[int, ...]]
+    states: tuple[Var, ...]
+    constants: dict[str, Constant]
+    compressed: tuple[Op, ...]  # constexpr ops: weights that are decoded from constants
+    ops: tuple[Op, ...]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def variables(self) -> dict[str, Var]:
+        made = {var.name: var for op in self.compressed + self.ops for var in op.outputs}
+        return self.arguments | made
+
+    @cached_property
+    def expiring(self) -> list[list[str]]:
+        """For each op, the tensors that nothing needs once it has run."""
+        last_use = dict.fromkeys(self.arguments, 0)
+        for index, op in enumerate(self.ops):
+            last_use.update((name, index) for name in op.reads if name in last_use)
+            last_use.update((var.name, index) for var in op.outputs)
+        expiring: list[list[str]] = [[] for _ in self.ops]
+        for name, index in last_use.items():
+            if self.ops and name not in self.outputs:
+                expiring[index].append(name)
+        return expiring
+
+
+@dataclass(frozen=True)
+class Program:
+    path: Path
+    functions: dict[str, Function]  # the default one first
+    stamp: Stamp
+
+    @cached_property
+    def interface(self) -> Interface:
+        main = next(iter(self.functions.values()))
+        logits = [main.variables.get(name) for name in main.outputs if "logits" in name]
+        vocab_size = logits[0].shape[-1] if logits and logits[0] and logits[0].shape else None
+        functions = {name: function.inputs for name, function in self.functions.items()}
+        return Interface(functions, self.stamp, vocab_size)

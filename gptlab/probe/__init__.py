@@ -1,0 +1,1 @@
+"""From a runtime to a memory curve."""

@@ -1,0 +1,1 @@
+"""From a file to predictions: one module a runtime, behind the `Runtime` protocol."""

@@ -1,0 +1,126 @@
+"""The protocol that runtimes follow, the table of them, and the choice of one for a file."""
+
+import importlib
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Protocol
+
+from gptlab import files, workers
+from gptlab.errors import GptlabError, require_choice
+from gptlab.mil import reader
+from gptlab.spec.inputs import Arrays
+from gptlab.spec.interface import Interface
+
+RUNTIMES = {"portable": "coreml", "coreml": "coreml"}  # each module here, and the format it runs
+COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
+RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
+
+
+class Runtime(Protocol):
+    """A loaded model. Constructing one is the load; dropping it is the unload."""
+
+    def __init__(self, source: "Source") -> None: ...
+
+    def predict(self, function: str, inputs: Arrays) -> Arrays:
+        """Run on inputs that have been checked already."""
+
+    def reset(self) -> None:
+        """Return every state to zeros."""
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    runtime: str = "auto"
+    function: str | None = None  # all of them, if unset
+    compute_units: str | None = None
+    reshape_hint: str | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("runtime", self.runtime, ("auto", *RUNTIMES))
+        for name, choices in (("compute_units", COMPUTE_UNITS), ("reshape_hint", RESHAPE_HINTS)):
+            if (value := getattr(self, name)) is not None:
+                value = str(getattr(value, "name", value)).upper()  # coremltools' enums work too
+                require_choice(name, value, choices)
+                object.__setattr__(self, name, value)
+
+    def resolved(self, format: str) -> "LoadOptions":
+        """With the runtime settled for a file of `format`, on this machine."""
+        runtime = self.runtime
+        if runtime == "auto":
+            runtime = "portable" if format == "coreml" and not on_macos() else format
+        if RUNTIMES[runtime] != format:
+            raise GptlabError(f'The {runtime} runtime cannot run {format} files: use "auto".')
+        if runtime == "coreml" and not on_macos():
+            raise GptlabError(
+                'Core ML runs only on macOS. Here, runtime="portable" runs the same package, '
+                "though its memory figures are not Core ML's."
+            )
+        if runtime != "coreml" and (self.compute_units or self.reshape_hint):
+            raise GptlabError(
+                f"compute_units and reshape_hint are for the coreml runtime, not {runtime}."
+            )
+        if self.reshape_hint:
+            require_macos(15, "reshape_hint")
+        return replace(self, runtime=runtime)
+
+
+LOAD_OPTIONS = tuple(item.name for item in fields(LoadOptions))
+
+
+def on_macos() -> bool:
+    return sys.platform == "darwin"
+
+
+def require_macos(major: int, feature: str) -> None:
+    if int(platform.mac_ver()[0].split(".")[0]) < major:
+        raise GptlabError(f'{feature} needs macOS {major}: upgrade, or use runtime="portable".')
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file and how to load it. Light enough to send to a worker."""
+
+    path: Path
+    options: LoadOptions
+    interface: Interface
+    compiled: Path | None = None
+
+    @classmethod
+    def open(cls, package: files.AnyPath, options: LoadOptions) -> "Source":
+        path = files.absolute(package)
+        interface = reader.read(path).interface
+        return cls(path, options.resolved("coreml"), interface.only(options.function))
+
+    def load(self) -> Runtime:
+        runtime: Runtime = importlib.import_module(_module(self.options.runtime)).Model(self)
+        return runtime
+
+    @contextmanager
+    def prepared(self) -> Iterator["Source"]:
+        """Compiled, where the runtime needs that: in a worker, and to a path that is still cold."""
+        if self.options.runtime != "coreml":
+            yield self
+            return
+        with tempfile.TemporaryDirectory(prefix="gptlab-") as scratch:
+            ready = replace(self, compiled=Path(scratch, "model.mlmodelc"))
+            workers.call(worker_for("coreml"), _compile, ready)
+            yield ready
+
+
+def worker_for(runtime: str) -> workers.Profile:
+    """A worker with the runtime imported, and nothing that would only raise its baseline."""
+    unused = ("torch", "transformers", "executorch", "torchao", "sklearn")
+    return workers.Profile((_module(runtime),), unused if runtime == "coreml" else ())
+
+
+def _module(runtime: str) -> str:
+    return f"gptlab.runtimes.{runtime}"
+
+
+def _compile(source: Source) -> None:
+    importlib.import_module(_module("coreml")).compile_package(source.path, source.compiled)

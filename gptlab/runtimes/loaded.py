@@ -1,0 +1,93 @@
+"""`load`: a model ready to call, with the same checks whatever runs it."""
+
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from gptlab.errors import GptlabError, whole_number
+from gptlab.files import AnyPath
+from gptlab.runtimes.base import LoadOptions, Source
+from gptlab.spec.inputs import Arrays, InputSpec, check_inputs
+
+
+def load(
+    package: AnyPath,
+    runtime: str = "auto",
+    *,
+    function: str | None = None,
+    compute_units: str | None = None,
+    reshape_hint: str | None = None,
+) -> "Loaded":
+    """Load a package into this process."""
+    source = Source.open(package, LoadOptions(runtime, function, compute_units, reshape_hint))
+    held = ExitStack()
+    loaded = Loaded(held.enter_context(source.prepared()))
+    weakref.finalize(loaded, held.close)
+    return loaded
+
+
+class Loaded:
+    def __init__(self, source: Source) -> None:
+        self._source, self._interface = source, source.interface
+        self._runtime = source.load()
+
+    def __repr__(self) -> str:
+        inputs = "; ".join(map(str, self._interface.inputs))
+        return f"<Loaded on the {self._source.options.runtime} runtime, taking {inputs}>"
+
+    def predict(self, inputs: Mapping[str, Any]) -> Arrays:
+        """Outputs by name, fp16 widened to fp32 as coremltools does. Shapes must be as declared."""
+        checked = check_inputs(self._interface.inputs, inputs)
+        if self._interface.vocab_size and (tokens := self._interface.tokens):
+            self._ids(checked[tokens.name].ravel())
+        outputs = self._runtime.predict(next(iter(self._interface.functions)), checked)
+        return {name: _widened(array) for name, array in outputs.items()}
+
+    def logits(self, ids: Sequence[int]) -> np.ndarray:
+        """[len(ids), vocab]. Pads the prompt as the package needs."""
+        return _widened(self._logits(self._ids(ids)))
+
+    def generate(
+        self, ids: Sequence[int], count: int, *, temperature: float = 0.0, seed: int = 0
+    ) -> list[int]:
+        """The `count` ids that follow the prompt: greedy, or sampled if `temperature` is set."""
+        tokens, count = self._ids(ids), whole_number("The number of new tokens", count, 0)
+        if not temperature >= 0:
+            raise GptlabError(f"temperature must be 0 or more, not {temperature}.")
+        shape = self._interface.shape
+        if shape and len(tokens) + count - 1 > shape.longest:
+            raise GptlabError(
+                f"A prompt of {len(tokens)} tokens and {count} new ones do not fit {shape}: "
+                "ask for fewer, or convert a longer shape."
+            )
+        random = np.random.default_rng(seed)
+        for _ in range(count):
+            scores = _widened(self._logits(tokens)[-1])
+            if temperature:
+                scores = scores / temperature + random.gumbel(size=scores.shape)
+            tokens.append(int(scores.argmax()))
+        return tokens[len(tokens) - count :]
+
+    def _logits(self, ids: list[int]) -> np.ndarray:
+        outputs = self._runtime.predict(*self._interface.feed(ids))
+        name = next((name for name in outputs if "logits" in name), next(iter(outputs)))
+        return outputs[name].reshape(-1, outputs[name].shape[-1])[: len(ids)]
+
+    def _ids(self, ids: Any) -> list[int]:
+        if isinstance(ids, str) or not hasattr(ids, "__len__") or not len(ids):
+            raise GptlabError("Pass a list of at least one token id, as in [464, 3290, 318].")
+        checked: list[int] = InputSpec("ids", (None,), "int32").coerce(ids).tolist()
+        size = self._interface.vocab_size or 2**31
+        if outside := [token for token in checked if not 0 <= token < size]:
+            raise GptlabError(
+                f"The id {outside[0]} is outside the vocabulary, 0 to {size - 1}: "
+                "use the tokenizer that belongs to this model."
+            )
+        return checked
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.dtype == np.float16 else array

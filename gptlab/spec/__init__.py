@@ -1,0 +1,1 @@
+"""What to try: a model, a shape strategy, inputs and options, as frozen, validated values."""

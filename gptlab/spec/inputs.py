@@ -1,0 +1,126 @@
+"""The tensors that a model takes, and the check that every runtime applies to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gptlab.errors import GptlabError, require_choice, whole_number
+from gptlab.spec.shapes import Enumerated, Range, Static
+
+Dimension = int | Range | Enumerated | None
+Arrays = dict[str, np.ndarray]
+
+DTYPES = ("float32", "float16", "float64", "int32", "int64", "int8", "bool")
+UNBOUNDED_LENGTH = 64  # what an unbounded dimension is tried at, unless a length is given
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One row-major input.
+
+    Each dimension is a size, a `Range`, an `Enumerated`, or `None` for unbounded. A `shape` of
+    `None` leaves the rank open too.
+    """
+
+    name: str
+    shape: Sequence[Dimension] | None
+    dtype: str = "float32"
+    # A package may list whole shapes that are not every mix of its dimensions' sizes.
+    _listed: tuple[tuple[int, ...], ...] = field(default=(), repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isidentifier():
+            raise GptlabError(f"An input's name must be an identifier, not {self.name!r}.")
+        dtype = getattr(self.dtype, "__name__", str(self.dtype)).removeprefix("torch.")
+        require_choice(f"The dtype of {self.name}", dtype, DTYPES)
+        object.__setattr__(self, "dtype", dtype)
+        if self.shape is not None:
+            if not isinstance(self.shape, tuple | list):
+                raise GptlabError(f"The shape of {self.name} must be a tuple, as in (1, 64).")
+            object.__setattr__(self, "shape", tuple(map(self._dimension, self.shape)))
+
+    def _dimension(self, size: object) -> Dimension:
+        if size is None or isinstance(size, Range | Enumerated):
+            return size
+        size = size.length if isinstance(size, Static) else size
+        return whole_number(f"Each dimension of {self.name}", size)
+
+    def __str__(self) -> str:
+        if self._listed and len(self.flexible) != 1:
+            return f"{self.name}: {self.dtype} {' or '.join(map(str, map(list, self._listed)))}"
+        if self.shape is None:
+            return f"{self.name}: {self.dtype} of any rank"
+        sizes = ", ".join("any" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {self.dtype} [{sizes}]"
+
+    @property
+    def flexible(self) -> list[Range | Enumerated]:
+        return [size for size in self.shape or () if isinstance(size, Range | Enumerated)]
+
+    @property
+    def unbounded(self) -> bool:
+        return not self._listed and (self.shape is None or None in self.shape)
+
+    def at(self, length: int) -> tuple[int, ...]:
+        """The allowed shape whose variable dimensions come nearest to `length`."""
+
+        def nearest(size: Dimension) -> int:
+            if isinstance(size, Range | Enumerated):
+                return size.fit(min(length, size.longest))
+            return size or length
+
+        shape = tuple(map(nearest, (None,) if self.shape is None else self.shape))
+        if not self._listed or shape in self._listed:
+            return shape
+        return max((s for s in self._listed if length in s), default=max(self._listed))
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        if self._listed or self.shape is None:
+            return not self._listed or shape in self._listed
+        return len(shape) == len(self.shape) and all(
+            want is None or (got == want if isinstance(want, int) else got in want.lengths)
+            for got, want in zip(shape, self.shape, strict=True)
+        )
+
+    def coerce(self, value: Any) -> np.ndarray:
+        """`value` as a new, writable array of this dtype. Nothing is truncated on the way."""
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise GptlabError(f"{self.name} is not a rectangular array: {error}") from None
+        if not self.accepts(array.shape):
+            raise GptlabError(f"Got shape {list(array.shape)}, but the model takes {self}.")
+        is_float = self.dtype.startswith("float")
+        if array.dtype.kind not in ("biuf" if is_float else "biu"):
+            raise GptlabError(
+                f"{self.name} takes {self.dtype}, not {array.dtype}: convert it with astype first."
+            )
+        result = np.array(array, dtype=self.dtype, order="C")
+        if not is_float and not np.array_equal(result, array):
+            raise GptlabError(f"{self.name} holds values that do not fit {self.dtype}.")
+        return result
+
+
+def check_inputs(specs: Sequence[InputSpec], inputs: Mapping[str, Any]) -> Arrays:
+    if not isinstance(inputs, Mapping) or set(inputs) != {spec.name for spec in specs}:
+        given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
+        wanted = "; ".join(map(str, specs))
+        raise GptlabError(f"Pass a dict with exactly these inputs: {wanted}. Got {given}.")
+    return {spec.name: spec.coerce(inputs[spec.name]) for spec in specs}
+
+
+def example_inputs(specs: Sequence[InputSpec], length: int) -> Arrays:
+    """Seeded inputs. Integers are 0 or 1, which are valid as ids, positions and masks alike."""
+    random = np.random.default_rng(0)
+    arrays = {}
+    for spec in specs:
+        shape = spec.at(length)
+        if spec.dtype.startswith("float"):
+            values = random.standard_normal(shape, np.float32)
+        else:
+            values = random.integers(0, 2, shape, np.int8)  # type: ignore[assignment]
+            values.reshape(-1, shape[-1] if shape else 1)[:, 0] = 1  # no mask hides a whole row
+        arrays[spec.name] = values.astype(spec.dtype)
+    return arrays

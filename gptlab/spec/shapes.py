@@ -1,0 +1,118 @@
+"""Shape strategies: which lengths a package accepts, and how it declares them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gptlab.errors import GptlabError, whole_number
+
+MAX_LENGTHS = 128  # Core ML's limit on enumerated shapes
+
+
+class Shape:
+    """A strategy. `lengths` are those that it accepts without padding, in rising order."""
+
+    flexible: ClassVar[bool] = False
+    lengths: Sequence[int]
+
+    @property
+    def longest(self) -> int:
+        return self.lengths[-1]
+
+    @property
+    def suffix(self) -> str:
+        """Its part of a saved package's name."""
+        return "_" + str(self).replace(",", "").replace(" ", "_")
+
+    def fit(self, length: int) -> int:
+        """The length to which a prompt of `length` tokens is padded."""
+        if length > self.longest:
+            raise GptlabError(
+                f"{length} tokens do not fit {self}: shorten the prompt, or convert a longer shape."
+            )
+        return length if length in self.lengths else next(n for n in self.lengths if n > length)
+
+    def _set(self, **fields: object) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Static(Shape):
+    """One length. Shorter prompts are padded."""
+
+    length: int
+
+    def __post_init__(self) -> None:
+        length = whole_number("A static length", self.length)
+        self._set(length=length, lengths=(length,))
+
+    def __str__(self) -> str:
+        return f"static {self.length}"
+
+
+@dataclass(frozen=True, init=False)
+class Range(Shape):
+    """Any length from `lower` to `upper`. Core ML preallocates for `default`: `upper` if unset."""
+
+    flexible = True
+    lower: int
+    upper: int
+    default: int
+
+    def __init__(self, lower: int, upper: int, default: int | None = None) -> None:
+        if upper is None or upper == -1:
+            raise GptlabError("A range needs a finite upper bound, as in Range(1, 512).")
+        lower = whole_number("A range's lower bound", lower)
+        upper = whole_number("A range's upper bound", upper, lower + 1)
+        default = upper if default is None else default
+        default = whole_number("A range's default length", default, lower, upper)
+        self._set(lower=lower, upper=upper, default=default, lengths=range(lower, upper + 1))
+
+    def __str__(self) -> str:
+        default = "" if self.default == self.upper else f" default {self.default}"
+        return f"range {self.lower}-{self.upper}{default}"
+
+    @property
+    def suffix(self) -> str:
+        is_the_posts = self == Range(1, self.upper)
+        return f"_dynamic_{self.upper}" if is_the_posts else super().suffix
+
+
+@dataclass(frozen=True, init=False)
+class Enumerated(Shape):
+    """A list of lengths in one flexible function. `default` is the shortest if unset."""
+
+    flexible = True
+    lengths: tuple[int, ...]
+    default: int
+
+    def __init__(self, lengths: Iterable[int], default: int | None = None) -> None:
+        listed = _checked("Enumerated", lengths)
+        default = listed[0] if default is None else whole_number("The default length", default)
+        if default not in listed:
+            raise GptlabError(f"The default length {default} must be one of {_spell(listed)}.")
+        self._set(lengths=listed, default=default)
+
+    def __str__(self) -> str:
+        default = "" if self.default == self.lengths[0] else f" default {self.default}"
+        return f"enumerated {_spell(self.lengths)}{default}"
+
+
+def _checked(kind: str, lengths: Iterable[int]) -> tuple[int, ...]:
+    if isinstance(lengths, str) or not isinstance(lengths, Iterable):
+        raise GptlabError(f"{kind} takes a list of lengths, as in {kind}([16, 64, 256]).")
+    listed = tuple(sorted({whole_number("Each length", length) for length in lengths}))
+    if not 2 <= len(listed) <= MAX_LENGTHS:
+        raise GptlabError(
+            f"{kind} takes 2 to {MAX_LENGTHS} different lengths, not {len(listed)}. "
+            + ("For one, use Static." if len(listed) < 2 else "List fewer: prompts are padded.")
+        )
+    return listed
+
+
+def _spell(lengths: Sequence[int]) -> str:
+    first, last, step = lengths[0], lengths[-1], lengths[1] - lengths[0]
+    if len(lengths) > 4 and all(n == first + i * step for i, n in enumerate(lengths)):
+        return f"{first}-{last} by {step}"
+    return ", ".join(map(str, lengths))

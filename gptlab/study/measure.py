@@ -1,0 +1,159 @@
+"""`measure` and `compare`: a memory pass and a verifying pass for each package."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from gptlab import files, workers
+from gptlab.errors import GptlabError, whole_number
+from gptlab.export import convert
+from gptlab.export.package import Package
+from gptlab.probe import host, sampler
+from gptlab.runtimes.base import LOAD_OPTIONS, LoadOptions, Source, worker_for
+from gptlab.spec import prompts
+from gptlab.spec.interface import Settings
+from gptlab.spec.model import GPT2
+from gptlab.spec.recipe import Recipe
+from gptlab.spec.shapes import Shape
+from gptlab.study.run import Run, figures
+from gptlab.study.study import Study
+
+_accelerators = threading.Lock()  # Core ML runs share one GPU and one Neural Engine
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How to measure a package."""
+
+    load: LoadOptions
+    length: int | None = None
+    limit_mb: float | None = None
+    prompt: prompts.Prompt | None = None
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number("length", self.length))
+        limit = self.limit_mb
+        if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
+            raise GptlabError(f"limit_mb must be a number above 0, not {limit!r}.")
+
+    @property
+    def settings(self) -> Settings:
+        chosen = asdict(self.load) | {"limit_mb": self.limit_mb}
+        return {k: v for k, v in chosen.items() if v is not None and k != "runtime"}
+
+
+@dataclass(frozen=True)
+class Point:
+    """A package to make, and how to measure it."""
+
+    recipe: Recipe
+    trial: Trial
+
+    @classmethod
+    def of(cls, model: GPT2, shape: Shape, options: dict[str, Any]) -> "Point":
+        """Sorts out convert's and measure's options, and refuses bad ones before work starts."""
+        options = dict(options)
+        load = LoadOptions(**{k: options.pop(k) for k in LOAD_OPTIONS if k in options})
+        trial = Trial(load, *(options.pop(k, None) for k in ("length", "limit_mb", "prompt")))
+        recipe = convert.make_recipe(model, shape, options)
+        if trial.length:
+            shape.fit(trial.length)
+        if trial.prompt is not None and not model._checkpoint:
+            prompts.encode(trial.prompt, vocab_size=model.vocab_size)
+        return cls(recipe, trial)
+
+    def run(self) -> Run:
+        """A failure on the way becomes the row's `error`."""
+        try:
+            package = convert.build(self.recipe)
+            return _measure(Source.open(package, self.trial.load), self.recipe, self.trial)
+        except GptlabError as error:
+            stamp = self.recipe.stamp
+            return Run(
+                stamp.model,
+                str(self.recipe.shape),
+                "measured",
+                host=host.name(),
+                settings=stamp.settings | self.trial.settings,
+                error=str(error),
+            )
+
+
+def measure(
+    package: files.AnyPath,
+    runtime: str = "auto",
+    length: int | None = None,
+    limit_mb: float | None = None,
+    *,
+    function: str | None = None,
+    compute_units: str | None = None,
+    reshape_hint: str | None = None,
+    prompt: prompts.Prompt | None = None,
+) -> Study:
+    """Measure one package in a fresh process. One that `convert` returned is verified too."""
+    load = LoadOptions(runtime, function, compute_units, reshape_hint)
+    trial = Trial(load, length, limit_mb, prompt)
+    recipe = package.recipe if isinstance(package, Package) else None
+    return Study([_measure(Source.open(package, load), recipe, trial)])
+
+
+def compare(model: GPT2, shapes: Iterable[Shape], **options: Any) -> Study:
+    """Convert, measure and verify `model` under each strategy."""
+    listed = list(shapes) if isinstance(shapes, Iterable) else [shapes]
+    points = [Point.of(model, shape, options) for shape in listed]
+    runs: dict[int, Run] = {}
+    run_points(points, runs.__setitem__)
+    return Study(runs[index] for index in range(len(points)))
+
+
+def run_points(points: list[Point], done: Callable[[int, Run], None]) -> None:
+    for runtime in {point.trial.load.resolved("coreml").runtime for point in points}:
+        warm_up(runtime)
+    largest = max((point.recipe.working_bytes for point in points), default=0)
+    workers.side_by_side(Point.run, points, done, largest)
+
+
+def warm_up(runtime: str) -> None:
+    workers.warm_up(convert.WORKER, sampler.probing(worker_for(runtime)))
+
+
+def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
+    interface, runtime = source.interface, source.options.runtime
+    length, shape = interface.length(trial.length), str(interface.shape or "unbounded")
+    warm_up(runtime)
+    with _accelerators if runtime == "coreml" else nullcontext():
+        workers.stage(f"Measuring {shape}")
+        curve, error = sampler.probe(source, length, trial.limit_mb)
+        workers.stage(f"Verifying {shape}")
+        found = {"error": error} if error else _verify(source, recipe, length, trial.prompt)
+    run = Run(
+        interface.stamp.model or source.path.stem,
+        shape,
+        "measured",
+        runtime,
+        length,
+        host.name(),
+        host.versions(),
+        interface.stamp.settings | trial.settings,
+        package_bytes=files.size_of(source.path),
+        curve=curve,
+    )
+    return replace(run, **figures(curve), **found)
+
+
+def _verify(source: Source, *arguments: Any) -> dict[str, Any]:
+    try:
+        with source.prepared() as ready:
+            return workers.call(convert.WORKER, _verify_here, ready, *arguments)
+    except workers.WorkerError as error:
+        return {"error": f"While verifying: {error}"}
+
+
+def _verify_here(*arguments: Any) -> dict[str, Any]:
+    from gptlab.study.verify import verify  # torch stays out of the kernel
+
+    return verify(*arguments)

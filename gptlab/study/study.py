@@ -1,0 +1,102 @@
+"""A set of runs: its table and its file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from gptlab import files, ui
+from gptlab.errors import GptlabError
+from gptlab.study.run import Run
+
+FORMAT, VERSION = "gptlab-study", 1
+MEMORY = {
+    "load_peak_mb": "load_peak",
+    "settled_mb": "settled",
+    "predict_peak_mb": "predict_peak",
+    "mapped_mb": "mapped",
+    "neural_peak_mb": "neural_peak",
+    "package_mb": "package_bytes",
+}
+IDENTITY = ("model", "shape", "runtime", "source")
+NUMBERS = ("load_ms", "warm_load_ms", "predict_ms", "max_logit_error")
+REMARKS = ("error", "note", "host")
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: str
+    version: int
+
+
+@dataclass(frozen=True)
+class _File(_Header):
+    runs: list[Run]
+
+
+class Study:
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self.runs = tuple(runs)
+
+    def __add__(self, other: "Study") -> "Study":
+        return Study(self.runs + other.runs) if isinstance(other, Study) else NotImplemented
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        return f"<Study of {len(self)} runs>"
+
+    def table(self) -> pd.DataFrame:
+        """A row a run. Memory is in MB of 2^20 bytes; what is not known is missing."""
+
+        def column(name: str, dtype: str) -> pd.Series:
+            return pd.Series([getattr(run, name) for run in self.runs], dtype=dtype)
+
+        table = pd.DataFrame(
+            {name: column(name, "str") for name in IDENTITY}
+            | {"length": column("length", "Int64")}
+            | {name: column(field, "float64") / files.MB for name, field in MEMORY.items()}
+            | {name: column(name, "float64") for name in NUMBERS}
+            | {name: column(name, "str") for name in REMARKS}
+        )
+        settings = pd.DataFrame([run.settings for run in self.runs]).convert_dtypes()
+        return table.join(settings.drop(columns=table.columns, errors="ignore"))
+
+    def save(self, path: files.AnyPath) -> Path:
+        """Write the study as versioned JSON, whole or not at all."""
+        path = files.absolute(path)
+        with files.replacing(path) as draft:
+            draft.write_bytes(msgspec.json.encode(_File(FORMAT, VERSION, list(self.runs))))
+        return path
+
+    @classmethod
+    def load(cls, path: files.AnyPath) -> "Study":
+        path = files.absolute(path)
+        text = files.decode(files.read_bytes(path, limit_mb=512), str(path))
+        try:
+            header = msgspec.json.decode(text, type=_Header)
+            if header.format != FORMAT or header.version < 1:
+                raise ValueError(f"its format is {header.format!r}, version {header.version}")
+            if header.version > VERSION:
+                raise GptlabError(
+                    f"{path} was saved by a newer gptlab (study version {header.version}; "
+                    f"this one reads up to {VERSION}): upgrade gptlab."
+                )
+            return cls(msgspec.json.decode(text, type=_File).runs)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise GptlabError(f"{path} is damaged, or not a gptlab study: {error}.") from None
+
+    def plot(self, kind: str = "memory", **options: Any) -> Any:
+        """A plotly figure: "memory", "curves", "bars" or "logits"."""
+        return ui.study_figure(self, kind, **options)
+
+    def to_html(self, path: files.AnyPath) -> Path:
+        """Write one self-contained report."""
+        return ui.write_study(self, path)
+
+    def _ipython_display_(self) -> None:
+        ui.show_study(self)

@@ -1,0 +1,21 @@
+"""Run a function in another process; bring back its result, its output or its death."""
+
+from gptlab.workers.client import Profile, Watcher, WorkerError, call, warm_up
+from gptlab.workers.jobs import THREADS, Cancelled, Job, memory, pause, side_by_side, stage
+from gptlab.workers.server import notify
+
+__all__ = [
+    "THREADS",
+    "Cancelled",
+    "Job",
+    "Profile",
+    "Watcher",
+    "WorkerError",
+    "call",
+    "memory",
+    "notify",
+    "pause",
+    "side_by_side",
+    "stage",
+    "warm_up",
+]

@@ -1,0 +1,218 @@
+"""The near side: call a function in a worker and watch over it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from typing import Any, TypeVar
+
+import cloudpickle
+import psutil
+
+from gptlab.errors import GptlabError
+from gptlab.files import MB
+from gptlab.workers import jobs, server
+
+T = TypeVar("T")
+
+OUTPUT_LIMIT = 64 * 1024  # bytes kept from the end of each stretch of output
+KEEP_BELOW = 1024 * MB  # a worker that has grown past this is ended rather than kept warm
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How a kind of worker is set up."""
+
+    preload: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()  # optional libraries that the preloaded ones would import in vain
+    environment: tuple[tuple[str, str], ...] = ()
+    fork: bool = sys.platform == "linux"
+
+
+class WorkerError(GptlabError):
+    """A call did not return. `output` is what the worker wrote since its last event."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+class Watcher:
+    """Follows a call from outside. An error raised here ends the worker."""
+
+    interval = 0.05
+
+    def tick(self) -> None:
+        """Called every `interval` seconds."""
+
+    def event(self, event: Any, pid: int, output: str) -> None:
+        """Called for each `notify`, while the worker waits. `output` is new since the last one."""
+
+
+def call(
+    profile: Profile,
+    function: Callable[..., T],
+    *arguments: Any,
+    fresh: bool = False,
+    watcher: Watcher | None = None,
+) -> T:
+    """`function(*arguments)` in a worker. A `fresh` one has run nothing and runs nothing after."""
+    jobs.pause(0)
+    request = cloudpickle.dumps((function, arguments))
+    host = _server(profile)
+    worker = None if fresh else host.take_idle()
+    worker = worker or _Worker(host.control)
+    keep = False
+    try:
+        result: T = worker.run(request, watcher or Watcher())
+        with suppress(psutil.Error):
+            keep = not fresh and psutil.Process(worker.pid).memory_info().rss < KEEP_BELOW
+        return result
+    finally:
+        if keep:
+            host.idle.append(worker)
+        else:
+            worker.end()
+
+
+def warm_up(*profiles: Profile) -> None:
+    """Begin the slow imports now, in the background."""
+    for profile in profiles:
+        _server(profile)
+
+
+class _Worker:
+    def __init__(self, control: socket.socket) -> None:
+        self.channel, theirs = Pipe()
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `end`)
+        self.pid = self.seen = 0
+        with theirs:
+            socket.send_fds(control, [b"+"], [theirs.fileno(), self.log.fileno()])
+
+    def run(self, request: bytes, watcher: Watcher) -> Any:
+        self.output()  # drop what an earlier call wrote
+        try:
+            if not self.pid:
+                self.pid = self.receive(watcher, "started")[1]
+            self.channel.send(([os.path.abspath(entry) for entry in sys.path], request))
+            while (message := self.receive(watcher, "event", "returned"))[0] == "event":
+                watcher.event(message[1], self.pid, self.output())
+                self.channel.send(None)
+            return message[1]
+        except jobs.Cancelled:
+            raise
+        except (EOFError, OSError):
+            raise WorkerError("The worker process vanished: try again.", self.output()) from None
+        except GptlabError as error:
+            raise WorkerError(str(error), self.output()) from None
+
+    def receive(self, watcher: Watcher, *expected: str) -> tuple[str, Any]:
+        patience = _patience()
+        deadline = time.monotonic() + patience
+        while not self.channel.poll():
+            jobs.pause(0)
+            watcher.tick()
+            if time.monotonic() > deadline:
+                raise GptlabError(
+                    f"The worker gave no answer for {patience:g} s and was ended. "
+                    "If the work takes longer, set GPTLAB_TIMEOUT to more seconds."
+                )
+            self.channel.poll(watcher.interval)
+        kind, value = self.channel.recv()
+        if kind == "died":
+            self.pid = 0
+            raise GptlabError(_obituary(value))
+        if kind not in expected:
+            raise GptlabError(value)
+        return kind, value
+
+    def output(self) -> str:
+        end = os.fstat(self.log.fileno()).st_size
+        start, self.seen = max(self.seen, end - OUTPUT_LIMIT), end
+        return os.pread(self.log.fileno(), end - start, start).decode(errors="replace")
+
+    def end(self) -> None:
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        self.channel.close()
+        self.log.close()
+
+
+def _patience() -> float:
+    try:
+        return float(os.environ.get("GPTLAB_TIMEOUT", 1800))
+    except ValueError:
+        raise GptlabError("GPTLAB_TIMEOUT must be a number of seconds.") from None
+
+
+def _obituary(code: int) -> str:
+    if code >= 0:
+        return f"The worker exited with status {code} before it had finished."
+    if code == -signal.SIGKILL:
+        return "The worker was killed (SIGKILL). If memory ran out, try a smaller model or length."
+    return f"The worker crashed with {signal.Signals(-code).name}."
+
+
+class _Server:
+    def __init__(self, profile: Profile) -> None:
+        self.idle: list[_Worker] = []
+        self.control, theirs = socket.socketpair()
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "OMP_NUM_THREADS": str(jobs.THREADS),
+            "OPENBLAS_NUM_THREADS": "1",
+            **dict(profile.environment),
+        }
+        with theirs:
+            arguments = (theirs.fileno(), profile.preload, profile.hide, profile.fork)
+            self.process = subprocess.Popen(
+                server.command("serve", *arguments),
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the caller, who ends workers in order
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+
+    def take_idle(self) -> _Worker | None:
+        with _lock:
+            while self.idle:
+                worker = self.idle.pop()
+                if not worker.channel.poll():
+                    return worker
+                worker.pid = 0  # an idle worker speaks only by dying
+                worker.end()
+        return None
+
+
+_servers: dict[Profile, _Server] = {}
+_lock = threading.Lock()
+
+
+def _server(profile: Profile) -> _Server:
+    with _lock:
+        if profile not in _servers or _servers[profile].process.poll() is not None:
+            _servers[profile] = _Server(profile)
+        return _servers[profile]
+
+
+def _disown() -> None:
+    """A forked caller starts its own servers, and must not keep its parent's alive."""
+    global _lock
+    _lock = threading.Lock()
+    while _servers:
+        _servers.popitem()[1].control.close()
+
+
+os.register_at_fork(after_in_child=_disown)

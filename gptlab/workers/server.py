@@ -1,0 +1,102 @@
+"""The far side: a server that starts workers, and the loop that each worker runs.
+
+On Linux the server imports the heavy libraries once and forks. Apple's frameworks do not survive
+a fork, so on macOS each worker is a new interpreter.
+"""
+
+import gc
+import importlib
+import json
+import os
+import pickle
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from gptlab.errors import GptlabError
+
+_caller: Connection | None = None
+
+
+def command(function: str, *arguments: object) -> list[str]:
+    """Run a function of this module. -u also unbuffers C's stdout, which a crash would lose."""
+    code = f"import json, sys, {__name__} as s; s.{function}(*json.loads(sys.argv[1]))"
+    return [sys.executable, "-P", "-u", "-c", code, json.dumps(arguments)]
+
+
+def notify(event: Any) -> None:
+    """From a worker: pass `event` to the caller's watcher, and wait until it has been handled."""
+    if _caller:
+        _caller.send(("event", event))
+        _caller.recv()
+
+
+def serve(descriptor: int, preload: list[str], hide: list[str], fork: bool) -> None:
+    """Start a worker for each (channel, output) pair received, until the caller goes away."""
+    control = socket.socket(fileno=descriptor)
+    if fork:
+        with suppress(Exception):  # the worker tries again, where the caller hears the reason
+            _import(preload, hide)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        while pair := socket.recv_fds(control, 1, 2)[1]:
+            if os.fork() == 0:
+                try:
+                    control.close()
+                    _attend(pair[0], pair[1], preload, hide, fork)
+                finally:
+                    os._exit(0)
+            for received in pair:
+                os.close(received)
+    finally:
+        os.killpg(0, signal.SIGKILL)  # our own group: even a worker stuck in native code ends
+
+
+def _attend(channel: int, output: int, preload: list[str], hide: list[str], fork: bool) -> None:
+    """Start one worker and report how it ends, which only its parent can learn."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        Connection(channel).send(("died", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        return
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if fork:
+        work(channel, preload, hide)
+    else:
+        os.set_inheritable(channel, True)
+        os.execv(sys.executable, command("work", channel, preload, hide))
+
+
+def work(channel: int, preload: list[str], hide: list[str]) -> None:
+    global _caller
+    _caller = Connection(channel)
+    _caller.send(("started", os.getpid()))
+    while True:
+        sys.path[:], request = _caller.recv()
+        try:
+            _import(preload, hide)
+            function, arguments = pickle.loads(request)
+            _caller.send(("returned", function(*arguments)))
+        except GptlabError as error:
+            _caller.send(("refused", str(error)))
+        except Exception as error:
+            traceback.print_exc()
+            _caller.send(("raised", f"{type(error).__name__}: {error}"))
+
+
+def _import(modules: list[str], hide: list[str]) -> None:
+    """Import `modules` as if those in `hide` were not installed."""
+    if all(name in sys.modules for name in modules):
+        return
+    sys.modules.update(dict.fromkeys(hide))  # type: ignore[arg-type]
+    try:
+        for name in modules:
+            importlib.import_module(name)
+    finally:
+        for name in hide:
+            del sys.modules[name]
+    gc.freeze()  # collections skip what was imported: they run faster and touch no shared page
