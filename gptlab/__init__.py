@@ -34,7 +34,7 @@ _PUBLIC = {
     "ui.explorer": ["Explorer"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
-__all__ = sorted(_HOMES)  # noqa: PLE0605
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,9 @@ def convert(model: GPT2, shape: Shape, **options: Any) -> Package:
 
 def make_recipe(model: GPT2, shape: Shape, options: dict[str, Any]) -> Recipe:
     if unknown := sorted(options.keys() - set(OPTIONS)):
-        raise GptlabError(f"There is no option {unknown[0]!r}. Converting takes {', '.join(OPTIONS)}.")
+        raise GptlabError(
+            f"There is no option {unknown[0]!r}. Converting takes {', '.join(OPTIONS)}."
+        )
     recipe = Recipe(model, shape, **options)
     model.require_room(recipe.working_bytes, "Converting it")
     return recipe

@@ -20,7 +20,9 @@ def write(recipe: Recipe, path: Path) -> None:
         inputs=[_tensor_type(spec) for spec in recipe.inputs],
         outputs=[ct.TensorType(name=LOGITS)],
         minimum_deployment_target=ct.target[recipe.target],
-        compute_precision=ct.precision.FLOAT16 if recipe.precision == "fp16" else ct.precision.FLOAT32,
+        compute_precision=ct.precision.FLOAT16
+        if recipe.precision == "fp16"
+        else ct.precision.FLOAT32,
         skip_model_load=True,
     )
     model.user_defined_metadata[STAMP_KEY] = recipe.stamp.dumps()

@@ -28,7 +28,8 @@ class Package:
         return path
 
     def __repr__(self) -> str:
-        return f"<Package {self.recipe.file_name}, {files.size_of(self.path) / files.MB:.1f} MB on disk>"
+        size = files.size_of(self.path) / files.MB
+        return f"<Package {self.recipe.file_name}, {size:.1f} MB on disk>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the path alone: a lock cannot travel."""

@@ -12,7 +12,9 @@ ENVIRONMENT = (
     ("MALLOC_TRIM_THRESHOLD_", "65536"),
 )
 _ANONYMOUS = re.compile(rb"RssAnon:\s+(\d+) kB")
-_MAPPING = re.compile(rb"^[0-9a-f]+-[0-9a-f]+ \S+ \S+ \S+ (\d+) +/.*\n(?:.*\n){1,4}?Rss: +(\d+)", re.M)
+_MAPPING = re.compile(
+    rb"^[0-9a-f]+-[0-9a-f]+ \S+ \S+ \S+ (\d+) +/.*\n(?:.*\n){1,4}?Rss: +(\d+)", re.M
+)
 
 
 def release() -> None:

@@ -52,7 +52,9 @@ class Model:
         self.reset()
 
     def reset(self) -> None:
-        self.states: dict[str, Any] = {name: self.models[name].make_state() for name in self.stateful}
+        self.states: dict[str, Any] = {
+            name: self.models[name].make_state() for name in self.stateful
+        }
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:
         inputs = dict(inputs)  # coremltools swaps fp16 arrays for fp32 ones in the dict it is given

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 
 from gptlab.errors import GptlabError
-from gptlab.mil import ops, reader
+from gptlab.mil import container, ops, reader
 from gptlab.mil.program import Op
 from gptlab.mil.weights import Weights
 from gptlab.runtimes.base import Source
 from gptlab.spec.inputs import Arrays
+
+container.schema("Model")  # a library's import belongs to the baseline, not to the load
 
 
 class Model:

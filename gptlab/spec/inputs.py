@@ -120,7 +120,7 @@ def example_inputs(specs: Sequence[InputSpec], length: int) -> Arrays:
         if spec.dtype.startswith("float"):
             values = random.standard_normal(shape, np.float32)
         else:
-            values = random.integers(0, 2, shape, np.int8)  # type: ignore[assignment]
+            values = random.integers(0, 2, shape, np.int8)
             values.reshape(-1, shape[-1] if shape else 1)[:, 0] = 1  # no mask hides a whole row
         arrays[spec.name] = values.astype(spec.dtype)
     return arrays

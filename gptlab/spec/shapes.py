@@ -1,5 +1,6 @@
 """Shape strategies: which lengths a package accepts, and how it declares them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -97,6 +98,25 @@ class Enumerated(Shape):
     def __str__(self) -> str:
         default = "" if self.default == self.lengths[0] else f" default {self.default}"
         return f"enumerated {_spell(self.lengths)}{default}"
+
+
+def parse(text: str) -> Shape | None:
+    """The strategy that `text` names, as gptlab prints it or as people write it."""
+    text, _, default = text[:2000].lower().partition("default")
+    numbers = [int(digits[:12]) for digits in re.findall("[0-9]+", text)]
+    preferred = next((int(digits[:12]) for digits in re.findall("[0-9]+", default)), None)
+    if len(numbers) == 3 and re.search("by|step", text) and numbers[2]:
+        numbers = list(range(numbers[0], numbers[1] + 1, numbers[2])[: 2 * MAX_LENGTHS])
+    try:
+        if "enum" in text:
+            return Enumerated(filter(None, numbers), preferred)
+        if re.search("range|dynamic", text) and len(numbers) in (1, 2):
+            return Range(numbers[0] if numbers[1:] else 1, numbers[-1], preferred)
+        if re.search("static|fixed", text) and len(numbers) == 1:
+            return Static(numbers[0])
+    except GptlabError:
+        pass
+    return None
 
 
 def _checked(kind: str, lengths: Iterable[int]) -> tuple[int, ...]:

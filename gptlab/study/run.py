@@ -1,10 +1,12 @@
 """One row of a study. These classes are also its file format: add fields only with defaults."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from gptlab.probe.phases import Phase
 from gptlab.spec.interface import Settings
+
+COARSE_MS = 50
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Run:
     load_ms: float | None = None
     warm_load_ms: float | None = None
     predict_ms: float | None = None
+    sampled_ms: float | None = None  # the time between a device's samples
     max_logit_error: float | None = None
     error: str | None = None
     note: str | None = None
@@ -53,12 +56,26 @@ class Run:
     logits: LogitsView | None = None
 
     @property
+    def origin(self) -> str:
+        return ", ".join(filter(None, [self.source, self.runtime]))
+
+    @property
+    def coarse(self) -> bool:
+        """Whether a spike could have passed between two samples."""
+        return (self.sampled_ms or 0) > COARSE_MS
+
+    @property
+    def remark(self) -> str | None:
+        every = f"Its peak is a lower bound: sampled every {(self.sampled_ms or 0) / 1000:g} s."
+        return " ".join(filter(None, [self.note, every if self.coarse else None])) or None
+
+    @property
     def peak(self) -> int | None:
         known = [n for n in (self.load_peak, self.settled, self.predict_peak) if n is not None]
         return max(known, default=None)
 
 
-def figures(curve: list[Phase]) -> dict[str, int | None]:
+def figures(curve: list[Phase]) -> dict[str, Any]:
     """A run's memory fields, read off its curve."""
 
     def highest(attribute: str, *names: str) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from gptlab import files, ui
+from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.study.run import Run
 
@@ -23,7 +23,7 @@ MEMORY = {
 }
 IDENTITY = ("model", "shape", "runtime", "source")
 NUMBERS = ("load_ms", "warm_load_ms", "predict_ms", "max_logit_error")
-REMARKS = ("error", "note", "host")
+REMARKS = {"error": "error", "note": "remark", "host": "host"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Study:
             | {"length": column("length", "Int64")}
             | {name: column(field, "float64") / files.MB for name, field in MEMORY.items()}
             | {name: column(name, "float64") for name in NUMBERS}
-            | {name: column(name, "str") for name in REMARKS}
+            | {name: column(field, "str") for name, field in REMARKS.items()}
         )
         settings = pd.DataFrame([run.settings for run in self.runs]).convert_dtypes()
         return table.join(settings.drop(columns=table.columns, errors="ignore"))
@@ -90,13 +90,19 @@ class Study:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise GptlabError(f"{path} is damaged, or not a gptlab study: {error}.") from None
 
-    def plot(self, kind: str = "memory", **options: Any) -> Any:
-        """A plotly figure: "memory", "curves", "bars" or "logits"."""
-        return ui.study_figure(self, kind, **options)
+    def plot(self, kind: str | None = None, *, limit_mb: float | None = None) -> Any:
+        """A plotly figure: "curves" (if every run has one), "bars" or "logits"."""
+        from gptlab.ui import studies
+
+        return studies.plot(self, kind, limit_mb)
 
     def to_html(self, path: files.AnyPath) -> Path:
         """Write one self-contained report."""
-        return ui.write_study(self, path)
+        from gptlab.ui import report, studies
+
+        return report.write("gptlab study", studies.page(self), path)
 
     def _ipython_display_(self) -> None:
-        ui.show_study(self)
+        from gptlab.ui import studies
+
+        studies.show(self)

@@ -35,7 +35,9 @@ def verify(
     if recipe:
         found |= _against_reference(loaded, recipe, length)
     else:
-        loaded._runtime.predict(*source.interface.example(length))  # the first call is never typical
+        loaded._runtime.predict(
+            *source.interface.example(length)
+        )  # the first call is never typical
 
     example = source.interface.example(length)
     times: list[float] = []
@@ -43,12 +45,14 @@ def verify(
         times.append(_timed(loaded._runtime.predict, *example)[1])
     found["predict_ms"] = statistics.median(times)
     if prompt is not None:
-        found["logits"] = logits.view(loaded, source.interface, recipe and recipe.model, prompt)
+        found["logits"] = logits.view(
+            loaded, source.interface, recipe.model if recipe else None, prompt
+        )
     return found
 
 
 def _against_reference(loaded: Loaded, recipe: Recipe, length: int) -> dict[str, Any]:
-    """Compare at `length` and at the shortest. The model is causal, so one reference serves both."""
+    """Compare at `length` and at the shortest. The model is causal: one reference serves both."""
     ids = example_ids(recipe.model.vocab_size, length)
     expected = graphs.reference_logits(recipe.model, ids)
     errors = []

@@ -1,0 +1,1 @@
+"""From answers to pictures: plots, widgets and the HTML report."""

@@ -1,0 +1,1 @@
+"""Evidence from phones: readings, logs, and the Swift that gathers them."""

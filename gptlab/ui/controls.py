@@ -1,0 +1,186 @@
+"""The explorer's form: widgets in, a model, a shape and options out."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from gptlab.errors import GptlabError
+from gptlab.files import MB
+from gptlab.runtimes.base import RUNTIMES, LoadOptions
+from gptlab.spec import prompts
+from gptlab.spec.model import GPT2
+from gptlab.spec.recipe import CHOICES, Recipe
+from gptlab.spec.shapes import Enumerated, Range, Shape, Static
+from gptlab.study.measure import Point
+from gptlab.ui.display import escaped
+
+POST, OWN_SIZES, OWN_CHECKPOINT = "the post's model", "your own sizes", "your own checkpoint"
+# A hub model's sizes are listed here so that choosing it needs no network until Run is pressed.
+PRESETS = {
+    POST: ("", GPT2()),
+    "distilgpt2": ("distilbert/distilgpt2", GPT2(768, 6, 12)),
+    "gpt2": ("openai-community/gpt2", GPT2(768, 12, 12)),
+}
+SIZES = ("n_embd", "n_layer", "n_head", "n_inner", "vocab_size")
+STRATEGIES = {
+    "static": ("length",),
+    "range": ("bounds", "default"),
+    "enumerated": ("lengths",),
+}
+IDS, TEXT = "464 3290 318 257 922 3290", "The quickest way to run out of memory on a phone is"
+ERROR = '<span style="color:var(--jp-error-color1)">{}</span>'
+
+
+class Controls:
+    """Each group has a line beneath it, which says what it comes to or why it cannot be."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        groups = {
+            "Model": {
+                "preset": widgets.Dropdown(options=[*PRESETS, OWN_SIZES, OWN_CHECKPOINT]),
+                "checkpoint": widgets.Text(placeholder="hub name, folder or config.json"),
+                "n_embd": widgets.IntSlider(192, min=16, max=1600, step=16),
+                "n_layer": widgets.IntSlider(1, min=1, max=48),
+                "n_head": widgets.Dropdown(options=[6]),
+                "n_inner": widgets.IntSlider(768, min=16, max=6400, step=16),
+                "vocab_size": widgets.BoundedIntText(50257, min=2, max=1_000_000),
+            },
+            "Input": {
+                "strategy": widgets.Dropdown(options=STRATEGIES.keys()),
+                "length": widgets.IntSlider(64, min=1, max=1024),
+                "bounds": widgets.IntRangeSlider(value=(1, 512), min=1, max=1024),
+                "default": widgets.Text(placeholder="the upper bound"),
+                "lengths": widgets.Text("10, 20, 30, 40, 50, 60"),
+                "prompt": widgets.Textarea(IDS, rows=3),
+            },
+            "Package": {
+                "runtime": widgets.Dropdown(
+                    options=RUNTIMES.keys(), value=LoadOptions().resolved("coreml").runtime
+                ),
+                **{name: widgets.Dropdown(options=_named(name)) for name in CHOICES},
+            },
+        }
+        self.fields = {name: field for group in groups.values() for name, field in group.items()}
+        self.notes = {title: widgets.HTML() for title in groups}
+        self.changed, self.is_valid, self._adjusting = changed, False, False
+        for name, field in self.fields.items():
+            field.description, field.layout.width = name, "auto"
+            field.observe(self._on_change, "value")
+        for note in self.notes.values():
+            note.add_class("tex2jax_ignore")
+        columns = [
+            widgets.VBox(
+                [widgets.HTML(f"<b>{title}</b>"), *group.values(), self.notes[title]],
+                layout={"flex": "1 1 270px", "margin": "0 12px 0 0"},
+            )
+            for title, group in groups.items()
+        ]
+        self.box = widgets.Box(columns, layout={"flex_flow": "row wrap"})
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name].value
+
+    @property
+    def checkpoint(self) -> str:
+        if self["preset"] == OWN_CHECKPOINT:
+            return str(self["checkpoint"].strip())
+        return PRESETS[self["preset"]][0] if self["preset"] in PRESETS else ""
+
+    @property
+    def model(self) -> GPT2:
+        """The sizes on the form, which stand in for a checkpoint until it has been read."""
+        return GPT2(**{name: self[name] for name in SIZES})
+
+    @property
+    def shape(self) -> Shape:
+        if self["strategy"] == "static":
+            return Static(self["length"])
+        if self["strategy"] == "range":
+            lower, upper = self["bounds"]
+            return Range(lower, upper, next(iter(_numbers(self["default"])), None))
+        return Enumerated(_numbers(self["lengths"]))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `compare`, without those that are at their defaults."""
+        chosen = {name: self[name] for name in CHOICES if self[name] != getattr(Recipe, name)}
+        return chosen | {"runtime": self["runtime"], "prompt": self["prompt"].strip() or None}
+
+    @property
+    def visible(self) -> dict[str, Any]:
+        return {
+            k: field.value for k, field in self.fields.items() if field.layout.display != "none"
+        }
+
+    def refresh(self) -> None:
+        self._adjusting = True
+        heads = [n for n in range(1, 33) if self["n_embd"] % n == 0]
+        nearest = min(heads, key=lambda n: abs(n - self["n_head"]))
+        self.fields["n_head"].options, self.fields["n_head"].value = heads, nearest
+        self._adjusting = False
+
+        is_own = self["preset"] == OWN_CHECKPOINT
+        hidden = {name for names in STRATEGIES.values() for name in names}
+        hidden = hidden - set(STRATEGIES[self["strategy"]]) | set(
+            SIZES if is_own else ["checkpoint"]
+        )
+        for name, field in self.fields.items():
+            field.layout.display = "none" if name in hidden else None
+            field.disabled = name in SIZES and bool(self.checkpoint)
+
+        self.is_valid = True
+        checks = (self._check_model, self._check_input, self._check_package)
+        for note, check in zip(self.notes.values(), checks, strict=True):
+            try:
+                note.value = escaped(check()) if self.is_valid else ""
+            except GptlabError as error:
+                note.value, self.is_valid = ERROR.format(escaped(error)), False
+        self.changed()
+
+    def _on_change(self, change: Any) -> None:
+        if self._adjusting:
+            return
+        self._adjusting, name = True, change.owner.description
+        if name in SIZES:
+            self.fields["preset"].value = OWN_SIZES
+        if name == "preset" and change.new in PRESETS:
+            settings = PRESETS[change.new][1].settings
+            self.fields["n_head"].options = [settings["n_head"]]
+            for size in SIZES:
+                self.fields[size].value = settings[size]
+        if self["prompt"] in (IDS, TEXT):
+            self.fields["prompt"].value = TEXT if self.checkpoint else IDS
+        self.refresh()
+
+    def _check_model(self) -> str:
+        if self["preset"] == OWN_CHECKPOINT:
+            if not self.checkpoint:
+                raise GptlabError("Name a hub model, a folder or a config.json.")
+            return "Its config is read when you press Run."
+        count, width = self.model.parameters, 2 if self["precision"] == "fp16" else 4
+        size = f"{width * count / MB:,.1f} MB in {self['precision']} (planned)"
+        return f"{count:,} {'' if self.checkpoint else 'random '}parameters, {size}"
+
+    def _check_input(self) -> str:
+        Recipe(self.model, self.shape)
+        if self["prompt"].strip() and not self.checkpoint:
+            prompts.encode(self["prompt"], vocab_size=self["vocab_size"])
+        return str(self.shape)
+
+    def _check_package(self) -> str:
+        point = Point.of(self.model, self.shape, self.options | {"prompt": None})
+        point.trial.load.resolved("coreml")
+        return f"Needs {point.recipe.target} or later."
+
+
+def _named(option: str) -> list[tuple[str, Any]]:
+    unset = [("the oldest that works", None)] if option == "target" else []
+    return unset + [(str(choice), choice) for choice in CHOICES[option]]
+
+
+def _numbers(text: str) -> list[int]:
+    if not re.fullmatch(r"[0-9\s,;]*", text):
+        raise GptlabError(f"Type lengths as whole numbers, like 16, 64, 256, not {text!r}.")
+    return [int(number[:12]) for number in re.findall(r"\d+", text)]

@@ -1,0 +1,103 @@
+"""How anything reaches a notebook: as a raw bundle, which can be updated in place and exported."""
+
+import html
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+from IPython.display import display
+
+Bundle = dict[str, Any]
+
+PLOTLY = "application/vnd.plotly.v1+json"
+CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"], "responsive": True}
+# Okabe and Ito's palette, without the black and the yellow that one theme or the other would hide.
+BLUE, ORANGE, GREEN, PINK, SKY, RED = COLOURS = (
+    *("#0072B2", "#E69F00", "#009E73"),
+    *("#CC79A7", "#56B4E9", "#D55E00"),
+)
+GREY, FAINT, CLEAR = "#808080", "rgba(128,128,128,0.2)", "rgba(0,0,0,0)"
+HEAT = [[0, "rgba(0,114,178,0.05)"], [1, BLUE]]
+
+_AXIS = {"gridcolor": FAINT, "zerolinecolor": FAINT, "automargin": True, "ticklabelstandoff": 4}
+_TEMPLATE = {
+    "layout": {
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "colorway": COLOURS,
+        "font": {"color": GREY, "size": 13, "family": "system-ui, sans-serif"},
+        "title": {"x": 0.01, "font": {"size": 16}},
+        "margin": {"l": 10, "r": 10, "t": 70, "b": 10},
+        "modebar": {"bgcolor": CLEAR, "color": GREY, "activecolor": BLUE},
+        "hoverlabel": {"namelength": -1},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+}
+
+
+class Figure(go.Figure):
+    """A plotly figure that reads in both themes, and has no button that uploads it."""
+
+    def _ipython_display_(self) -> None:
+        show([drawn(self)])
+
+
+def figure(title: str, height: int, base: go.Figure | None = None, **layout: Any) -> Figure:
+    made = Figure(base)
+    made.layout.template = _TEMPLATE
+    made.update_layout(title=title, height=height, **layout)
+    return made
+
+
+def plain(text: object) -> str:
+    """Plotly reads tags, entities, `$` maths and `%{}` fields in its labels: this stays text."""
+    return html.escape(str(text), quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def escaped(text: object) -> str:
+    return html.escape(str(text))
+
+
+def drawn(made: go.Figure) -> Bundle:
+    spec = json.loads(made.to_json()) | {"config": CONFIG}
+    return {PLOTLY: spec, "text/plain": f"<Figure: {made.layout.title.text}>"}
+
+
+def block(markup: str) -> Bundle:
+    """`markup` is trusted: what users wrote must have been through `escaped`."""
+    classes = "tex2jax_ignore mathjax_ignore"  # or JupyterLab would typeset text between dollars
+    return {"text/html": f'<div class="{classes}">{markup}</div>', "text/plain": ""}
+
+
+def paragraph(text: str, label: str = "") -> str:
+    return f"<p><b>{escaped(label)}</b> {escaped(text)}</p>"
+
+
+def code(text: str) -> str:
+    style = "white-space:pre-wrap;margin:0.5em 1em;font-family:monospace"
+    return f'<pre style="{style}">{escaped(text)}</pre>'
+
+
+def table(frame: pd.DataFrame) -> str:
+    """Without its empty columns, and with no more digits than a reader wants."""
+
+    def spell(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:,.1f}" if abs(value) >= 1 or not value else f"{value:.2g}"
+        text = str(value)
+        return text.replace(" ", "\N{NO-BREAK SPACE}") if len(text) < 25 else text
+
+    known = frame.dropna(axis=1, how="all").astype(object)
+    cells = known.map(spell, na_action="ignore").fillna("")
+    with pd.option_context("display.max_colwidth", None):
+        markup = cells.to_html(index=False, border=0, max_rows=60)
+    markup = markup.replace("<table", '<table style="table-layout:auto;margin-left:0"', 1)
+    return f'<div style="overflow-x:auto">{markup}</div>'
+
+
+def show(bundles: Iterable[Bundle]) -> None:
+    for bundle in bundles:
+        display(bundle, raw=True)

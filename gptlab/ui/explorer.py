@@ -1,0 +1,199 @@
+"""The explorer: a form, a job in the background, and the runs so far."""
+
+import asyncio
+import itertools
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+from IPython.display import display
+
+from gptlab import files, workers
+from gptlab.device.readings import read_readings
+from gptlab.errors import GptlabError
+from gptlab.spec.model import GPT2
+from gptlab.spec.shapes import Shape
+from gptlab.study import measure
+from gptlab.study.run import Run
+from gptlab.study.study import Study
+from gptlab.ui import studies
+from gptlab.ui.controls import ERROR, POST, Controls
+from gptlab.ui.display import Bundle, block, code, escaped, table
+
+
+class Explorer:
+    """Pick a model and a shape strategy, run it, and compare it with earlier runs."""
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[Run, str]] = []  # each with the lines that reproduce it
+        self._job: workers.Job | None = None
+        self._handles: list[Any] = []
+        self._shown: list[Bundle] = []
+        self._drawing = threading.RLock()
+        self._readings = read_readings(files.DATA / "post_readings.csv")
+        self._controls = Controls(self._enable)
+
+        self._buttons = {
+            name: widgets.Button(description=name, layout={"width": "auto", "padding": "0 18px"})
+            for name in ("Run", "Cancel", "Remove", "Export report")
+        }
+        self._buttons["Run"].button_style = "primary"
+        actions = (self._start, self.cancel, self._remove, self._export)
+        for button, action in zip(self._buttons.values(), actions, strict=True):
+            button.on_click(lambda _, action=action: action())
+        self._progress = widgets.IntProgress(layout={"width": "120px", "display": "none"})
+        self._status = widgets.HTML().add_class("tex2jax_ignore")
+        self._focus = widgets.Dropdown(description="runs", layout={"flex": "0 1 560px"})
+        self._focus.observe(lambda _: self._draw(), "value")
+        *start, remove, export = self._buttons.values()
+        rows = [[*start, self._progress, self._status], [self._focus, remove, export]]
+        self._widget = widgets.VBox([self._controls.box, *map(widgets.HBox, rows)])
+        self._controls.refresh()
+        measure.warm_up(self._controls["runtime"])
+
+    @property
+    def study(self) -> Study:
+        """The runs on screen."""
+        runs = Study(run for run, _ in self._runs)
+        return runs + self._readings if self._controls["preset"] == POST else runs
+
+    async def run(self, shapes: Iterable[Shape] | None = None) -> None:
+        """Press Run, for `shapes` or else the form's. Awaiting keeps the buttons alive."""
+        try:
+            await asyncio.wrap_future(self._start(shapes))
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        self._draw(everything=True)  # a headless run hears only the cell that is executing
+
+    def cancel(self) -> None:
+        if self._job:
+            self._job.stop.set()
+
+    def to_html(self, path: files.AnyPath) -> Path:
+        """Save the settings and the runs on screen as one self-contained report."""
+        from gptlab.ui import report
+
+        return report.write("gptlab explorer", [self._snapshot(), *self._page()], path)
+
+    def _ipython_display_(self) -> None:
+        with self._drawing:
+            self._shown = self._everything()
+            self._handles = [display(part, raw=True, display_id=True) for part in self._shown]
+
+    def _start(self, shapes: Iterable[Shape] | None = None) -> Future[None]:
+        listed = [self._controls.shape] if shapes is None else list(shapes)
+        options = self._controls.options
+
+        def work(model: GPT2) -> str:
+            finished: dict[int, Run] = {}
+            waiting = list(enumerate(listed))
+
+            def done(index: int, run: Run) -> None:
+                finished[index] = run
+                while waiting and waiting[0][0] in finished:  # in the order asked for
+                    index, shape = waiting.pop(0)
+                    self._add(finished[index], _lines(model, shape, options))
+
+            measure.run_points([measure.Point.of(model, shape, options) for shape in listed], done)
+            return "Done."
+
+        return self._in_background(work, stages=3 * len(listed))
+
+    def _in_background(self, work: Callable[[GPT2], str], stages: int) -> Future[None]:
+        if self._job:
+            raise GptlabError("The explorer is busy: wait for its run, or cancel it.")
+        checkpoint, sizes = self._controls.checkpoint, self._controls.model
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()
+
+        def report(stage: str) -> None:
+            self._progress.value += 1
+            self._status.value = escaped(f"{stage}…")
+
+        def attend(job: workers.Job) -> None:
+            try:
+                model = GPT2.from_pretrained(checkpoint) if checkpoint else sizes
+                status = escaped(job.run(work, model))
+            except workers.Cancelled:
+                status = "Cancelled."
+            except Exception as error:  # a thread has nowhere else to show it
+                status = ERROR.format(escaped(error))
+            self._job, self._status.value = None, status
+            self._enable()
+            future.set_result(None)
+
+        self._job = workers.Job(report)
+        self._progress.value, self._progress.max = 0, stages + 1
+        self._status.value = "Starting…"
+        self._enable()
+        threading.Thread(target=attend, args=[self._job], daemon=True).start()
+        return future
+
+    def _add(self, run: Run, lines: str) -> None:
+        with self._drawing:
+            self._runs.append((run, lines))
+            self._list_runs()
+
+    def _remove(self) -> None:
+        with self._drawing:
+            del self._runs[self._focus.value]
+            self._list_runs()
+
+    def _list_runs(self) -> None:
+        names = [f"{run.model}, {run.shape} ({run.origin})" for run, _ in self._runs]
+        with self._focus.hold_trait_notifications():
+            self._focus.options = [(f"{i + 1}. {name}", i) for i, name in enumerate(names)]
+        self._focus.index = len(names) - 1 if names else None
+        self._enable()
+        self._draw()
+
+    def _export(self) -> None:
+        names = (Path(f"explorer_report_{number}.html") for number in itertools.count(1))
+        try:
+            path = self.to_html(next(name for name in names if not name.exists()))
+            self._status.value = escaped(f"Saved {path.name} beside this notebook.")
+        except GptlabError as error:
+            self._status.value = ERROR.format(escaped(error))
+
+    def _enable(self) -> None:
+        busy = self._job is not None
+        self._buttons["Run"].disabled = busy or not self._controls.is_valid
+        self._buttons["Cancel"].disabled = not busy
+        self._buttons["Remove"].disabled = self._buttons["Export report"].disabled = not self._runs
+        self._progress.layout.display = None if busy else "none"
+
+    def _draw(self, everything: bool = False) -> None:
+        """Refill the displays whose content changed. The form's own is left alone while in use."""
+        with self._drawing:
+            if not self._handles:
+                return
+            before, self._shown = self._shown, self._everything()
+            for handle, old, new in zip(self._handles, before, self._shown, strict=True):
+                if everything or old != new:
+                    handle.update(new, raw=True)
+
+    def _everything(self) -> list[Bundle]:
+        """JupyterLab shows the widget; an export shows the snapshot that travels with it."""
+        return [self._widget._repr_mimebundle_() | self._snapshot(), *self._page()]
+
+    def _snapshot(self) -> Bundle:
+        return block(table(pd.DataFrame([self._controls.visible])))
+
+    def _page(self) -> list[Bundle]:
+        index = min(self._focus.value or 0, len(self._runs) - 1)
+        run, lines = self._runs[index] if self._runs else (None, "")
+        recipe = block(f"<p>To reproduce run {index + 1}:</p>{code(lines)}" if run else "")
+        return [*studies.page(self.study, focus=run), recipe]
+
+
+def _lines(model: GPT2, shape: Shape, options: dict[str, Any]) -> str:
+    arguments = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+    return (
+        f"import gptlab as gl\n\nmodel = gl.{model!r}\n"
+        f"study = gl.compare(model, [gl.{shape!r}]{arguments})"
+    )

@@ -1,0 +1,146 @@
+"""A study's memory: curves aligned by phase, and peaks as bars."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gptlab.files import MB
+from gptlab.probe.phases import PHASES
+from gptlab.study.run import Run
+from gptlab.ui import display
+from gptlab.ui.display import Figure, plain
+
+DASHES = ("solid", "dash", "dot", "dashdot")
+BARS = {
+    "load_peak": ("peak at load", display.ORANGE, ""),
+    "settled": ("settled", display.SKY, ""),
+    "predict_peak": ("peak in predict", display.BLUE, ""),
+    "mapped": ("mapped weights, not footprint", display.GREY, "/"),
+    "neural_peak": ("Neural Engine, not footprint", display.PINK, "/"),
+}
+ABOVE = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "traceorder": "normal"}
+
+
+def labels(runs: Sequence[Run]) -> list[str]:
+    """What tells each run from the others, and where its figures come from."""
+    several_models = len({run.model for run in runs} - {None}) > 1
+    names = []
+    for number, run in enumerate(runs, 1):
+        peers = [other.settings for other in runs if other.model == run.model]
+        differs = [
+            f"{key}={value}"
+            for key, value in run.settings.items()
+            if any(settings.get(key, value) != value for settings in peers)
+        ]
+        what = [run.model if several_models else None, run.shape, *differs]
+        name = f"{', '.join(filter(None, what))} ({run.origin})"
+        names.append(name if name not in names else f"{name} #{number}")
+    return list(map(plain, names))
+
+
+def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
+    """Each phase gets the same width, so that runs of different speeds line up."""
+    present = dict.fromkeys(phase.name for run in runs for phase in run.curve)
+    order = [name for name in PHASES if name in present] + [n for n in present if n not in PHASES]
+    drawn = [(run, name) for run, name in zip(runs, labels(runs), strict=True) if run.curve]
+    made = display.figure(
+        "Footprint through each phase",
+        400 + 10 * min(len(drawn), 12),
+        xaxis={
+            "tickvals": [index + 0.5 for index in range(len(order))],
+            "ticktext": list(map(plain, order)),
+            "range": [0, len(order)],
+            "showgrid": False,
+        },
+        yaxis={"title": "MB over the baseline", "rangemode": "tozero"},
+        legend={"orientation": "h", "y": -0.1, "yanchor": "top"},
+        margin={"t": 45},
+    )
+    highest = max((phase.peak for run in runs for phase in run.curve), default=0) / MB
+    peaks: list[float] = []
+    for number, (run, name) in enumerate(drawn):
+        colour, dash = display.COLOURS[number % 6], DASHES[number // 6 % 4]
+        peak = max(phase.peak for phase in run.curve) / MB
+        text = f"{'≥ ' if run.coarse else ''}{peak:.1f}"
+        shared: dict[str, Any] = {"name": f"{name}: peak {text} MB", "legendgroup": name}
+        is_crowded = any(abs(peak - other) < 0.05 * highest for other in peaks)
+        peaks.append(peak)
+        x, y, ms = [], [], []
+        for phase in run.curve:
+            times = np.array(phase.ms)
+            x += (order.index(phase.name) + times / (times.max(initial=0) or 1)).tolist()
+            y += [value / MB for value in phase.footprint]
+            ms += phase.ms
+        if not y:
+            continue
+        made.add_scatter(
+            x=np.array(x, np.float32),
+            y=np.array(y, np.float32),
+            customdata=np.array(ms, np.float32),
+            mode="lines",
+            line={"color": colour, "dash": dash, "width": 2},
+            hovertemplate="%{y:.1f} MB, %{customdata:.0f} ms into the phase",
+            **shared,
+        )
+        made.add_scatter(
+            x=[x[int(np.argmax(y))]],
+            y=[peak],
+            text=["" if is_crowded else text],
+            mode="markers+text",
+            textposition="top left",
+            textfont={"color": colour},
+            marker={"color": colour, "size": 9, "symbol": "x" if run.error else "diamond"},
+            hovertemplate="peak: %{y:.1f} MB",
+            cliponaxis=False,
+            showlegend=False,
+            **shared,
+        )
+    for index in range(1, len(order), 2):
+        made.add_vrect(index, index + 1, fillcolor=display.GREY, opacity=0.08, line_width=0)
+    return with_limit(made, limit_mb, made.add_hline)
+
+
+def bars(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
+    shown = [field for field in BARS if any(getattr(run, field) is not None for run in runs)]
+    made = by_row("Peak against settled", labels(runs), 8 + 13 * len(shown), bargap=0.15)
+    for field in shown:
+        name, colour, pattern = BARS[field]
+        values = [None if (n := getattr(run, field)) is None else n / MB for run in runs]
+        made.add_bar(
+            x=values,
+            name=name,
+            text=[
+                "" if mb is None else f"{'≥ ' if run.coarse and 'peak' in field else ''}{mb:.1f}"
+                for run, mb in zip(runs, values, strict=True)
+            ],
+            textposition="outside",
+            textfont={"size": 11},
+            constraintext="none",
+            cliponaxis=False,
+            orientation="h",
+            marker={"color": colour, "pattern_shape": pattern, "line_width": 0},
+            hovertemplate="%{x:.1f} MB",
+        )
+    return with_limit(made, limit_mb, made.add_vline)
+
+
+def by_row(title: str, names: Sequence[str], row_height: int, **layout: Any) -> Figure:
+    """An empty chart of MB, with a row for each name."""
+    rows = {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False}
+    return display.figure(
+        title,
+        140 + row_height * len(names),
+        xaxis={"title": "MB"},
+        yaxis=rows | {"range": [len(names) - 0.5, -0.5], "zeroline": False},
+        legend=ABOVE,
+        margin={"r": 50, "t": 80},
+        **layout,
+    )
+
+
+def with_limit(made: Figure, limit_mb: float | None, add_line: Any) -> Figure:
+    if limit_mb:
+        line = {"color": display.RED, "dash": "dash", "width": 1.5}
+        add_line(limit_mb, line=line, annotation={"text": f" limit: {limit_mb:g} MB "})
+    return made

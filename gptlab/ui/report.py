@@ -1,0 +1,85 @@
+"""One self-contained HTML file, from a notebook or from results in hand."""
+
+import re
+import tempfile
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import plotly.io
+from nbconvert import HTMLExporter
+from nbconvert.preprocessors import Preprocessor
+from plotly.offline import get_plotlyjs
+
+from gptlab import files
+from gptlab.errors import GptlabError
+from gptlab.probe import host
+from gptlab.ui.display import CONFIG, PLOTLY, Bundle, block, escaped
+
+# JupyterLab's own export is given the same two settings.
+EXPORTER = {
+    "template_name": "offline",
+    "extra_template_basedirs": [str(Path(__file__).parent / "templates")],
+}
+
+
+class Offline(Preprocessor):
+    """Plots become HTML that shares one plotly.js, and widgets give way to their snapshots."""
+
+    def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        notebook.metadata.pop("widgets", None)
+        for cell in notebook.cells:
+            for data in (output.get("data", {}) for output in cell.get("outputs", ())):
+                data.pop("application/vnd.jupyter.widget-view+json", None)
+                if spec := data.pop(PLOTLY, None):
+                    data["text/html"] = plotly.io.to_html(
+                        spec, CONFIG, include_plotlyjs=False, full_html=False, validate=False
+                    )
+        when = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
+        resources["plotly_js"] = get_plotlyjs()
+        resources["provenance"] = f"Written {when} on {host.name()} with {host.versions()}."
+        return notebook, resources
+
+
+def write(title: str, bundles: Iterable[Bundle], path: files.AnyPath) -> Path:
+    shown = [block(f"<h1>{escaped(title)}</h1>"), *bundles]
+    outputs = [nbformat.v4.new_output("display_data", bundle) for bundle in shown]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)])
+    return _export(notebook, title, path, exclude_input=True)
+
+
+def rerun(source: Path, path: files.AnyPath) -> Path:
+    """Run the notebook top to bottom in a new kernel, then export it. `source` is left as it is."""
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+    if files.absolute(path) == source:
+        raise GptlabError("The report would replace the notebook: give -o a name ending in .html.")
+    text = files.decode(files.read_bytes(source, limit_mb=256), str(source))
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise GptlabError(f"{source} is not a Jupyter notebook: pass an .ipynb file.") from None
+    client = NotebookClient(notebook, kernel_name="python3", store_widget_state=False)
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as private:  # a socket's path must be short
+            manager = client.create_kernel_manager()
+            manager.transport, manager.ip = "ipc", f"{private}/kernel"
+            client.execute(cwd=str(source.parent))
+    except (CellExecutionError, DeadKernelError) as error:
+        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        raise GptlabError(f"{source.name} did not run to its end. {reason}") from None
+    return _export(notebook, source.stem, path)
+
+
+def _export(notebook: Any, title: str, path: files.AnyPath, **options: bool) -> Path:
+    exporter = HTMLExporter(
+        **EXPORTER, exclude_input_prompt=True, exclude_output_prompt=True, **options
+    )
+    markup, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": title}})
+    path = files.absolute(path)
+    with files.replacing(path) as draft:
+        draft.write_text(markup, encoding="utf-8")
+    return path

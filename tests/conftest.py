@@ -1,0 +1,40 @@
+import os
+import sys
+
+import pytest
+from support import TINY, need
+
+import gptlab as gl
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """One cache for the whole run, whichever process a test lands in."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"
+    os.environ["GPTLAB_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPTLAB_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    try:
+        return gl.GPT2.from_pretrained("distilbert/distilgpt2")
+    except gl.GptlabError:
+        return need("the model hub cannot be reached")
+
+
+@pytest.fixture(scope="session")
+def study():
+    return gl.compare(TINY, [gl.Static(8), gl.Range(1, 16)], runtime="portable", prompt=[1, 2, 3])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("macos") and sys.platform != "darwin":
+        pytest.skip("needs Apple's runtime")

@@ -1,0 +1,62 @@
+"""Models and oracles that many tests share."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import gptlab as gl
+
+ROOT = Path(__file__).parent.parent
+POST = gl.GPT2(n_embd=192, n_layer=1, n_head=6, n_inner=768)
+POST_SHAPES = [gl.Static(64), gl.Range(1, 64), gl.Range(1, 512), gl.Enumerated(range(10, 61, 10))]
+# Large weights, so that a wrong mask or position moves the logits far beyond rounding.
+TINY = gl.GPT2(16, 1, 2, vocab_size=100, n_positions=128, initializer_range=0.3)
+MARKUP = "<img src=x onerror=alert(1)>$a$%{x}"
+
+torch.set_num_threads(1)
+
+
+def need(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def ids_for(model, length, seed=1):
+    return np.random.default_rng(seed).integers(model.vocab_size, size=length).tolist()
+
+
+def expected(model, ids):
+    with torch.no_grad():
+        return model.reference()(torch.tensor([ids])).logits[0].numpy()
+
+
+def error(loaded, model, ids):
+    actual = loaded.logits(ids)
+    return np.abs(actual - expected(model, ids)[-len(actual) :]).max()
+
+
+def portable(package, **options):
+    return gl.load(package, "portable", **options)
+
+
+def refused(match):
+    return pytest.raises(gl.GptlabError, match=match)
+
+
+def python(code, **options):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import nbformat
+import pytest
+from support import MARKUP, ROOT, refused
+
+import gptlab as gl
+from gptlab import cli
+from gptlab.files import MB
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("0*.ipynb"))
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_every_notebook_runs_and_draws_offline(notebook, tmp_path, offline, request, monkeypatch):
+    cells = nbformat.read(notebook, 4).cells
+    assert "Sanitize HTML output" in cells[-1].source
+    assert not any(cell.get("outputs") for cell in cells)
+    if any("from_pretrained" in cell.source for cell in cells if cell.cell_type == "code"):
+        request.getfixturevalue("distilgpt2")
+    else:
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    (copy := tmp_path / notebook.name).write_bytes(notebook.read_bytes())
+    report = tmp_path / "report.html"
+    assert cli.main(["report", str(copy), "-o", str(report)]) == 0
+    assert report.stat().st_size < 8 * MB
+    page = offline(report)
+    plots = page.locator(".plotly-graph-div").count()
+    assert page.locator(".plotly-graph-div:has(.main-svg)").count() == plots > 0
+    assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
+    assert " failed." not in page.inner_text("body")
+
+
+def test_a_studys_report_is_whole_and_says_where_it_came_from(study, tmp_path, offline):
+    path = study.to_html(tmp_path / "study.html")
+    assert path.read_text().count("* plotly.js v") == 1
+    page = offline(path)
+    assert page.locator(".scatterlayer .js-line").count() == 2
+    assert not page.locator('[data-title^="Share"]').count()
+    for words in ("measured, portable", "not Core ML's", study.runs[0].host, "coremltools 9.0"):
+        assert words in page.inner_text("body")
+
+
+def test_markup_stays_text(study, tmp_path, offline):
+    run, nasty = study.runs[0], f"</script>{MARKUP}"
+    predictions = [replace(p, token=nasty, top=[(nasty, 1)]) for p in run.logits.predictions]
+    logits = replace(run.logits, predictions=predictions, prompt=nasty, continuation=nasty)
+    curve = [replace(phase, output=nasty) for phase in run.curve]
+    run = replace(
+        run, model=nasty, shape=nasty, error=nasty, note=nasty, logits=logits, curve=curve
+    )
+    page = offline(gl.Study([run]).to_html(tmp_path / "study.html"))
+    assert not page.locator("img[src=x]").count()
+    assert nasty in page.locator(".legendtext").first.text_content()
+
+
+def test_a_failing_notebook_writes_no_report(tmp_path, capsys):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")])
+    nbformat.write(notebook, tmp_path / "bad.ipynb")
+    assert cli.main(["report", str(tmp_path / "bad.ipynb"), "-o", str(tmp_path / "a.html")]) == 2
+    assert "ZeroDivisionError" in capsys.readouterr().err
+    assert not (tmp_path / "a.html").exists()
+
+
+def test_an_unknown_plot_is_refused(study):
+    with refused("'curves', 'bars'"):
+        study.plot("pie")

@@ -1,0 +1,91 @@
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+from support import refused, wait_for
+
+from gptlab import workers
+
+
+@pytest.fixture(params=[True, False], ids=["forked", "spawned"])
+def profile(request):
+    if request.param and sys.platform == "darwin":
+        pytest.skip("macOS never forks")
+    return workers.Profile(fork=request.param)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_warm_worker_is_reused_and_a_fresh_one_is_not(profile):
+    warm = workers.call(profile, os.getpid)
+    assert workers.call(profile, os.getpid) == warm != os.getpid()
+    assert workers.call(profile, os.getpid, fresh=True) != warm
+
+
+def test_an_exception_comes_back_with_its_traceback(profile):
+    with refused("ZeroDivisionError") as caught:
+        workers.call(profile, lambda: 1 / 0)
+    assert "Traceback" in caught.value.output
+
+
+def test_a_crash_is_named_and_keeps_native_output(profile):
+    def crash():
+        ctypes.CDLL(None).puts(b"last words")
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+    with refused("SIGSEGV") as caught:
+        workers.call(profile, crash)
+    assert "last words" in caught.value.output
+    assert workers.call(profile, abs, -1) == 1
+
+
+def test_a_hang_is_ended(profile, monkeypatch):
+    pid = workers.call(profile, os.getpid)
+    monkeypatch.setenv("GPTLAB_TIMEOUT", "0.3")
+    with refused("no answer.*GPTLAB_TIMEOUT"):
+        workers.call(profile, time.sleep, 600)
+    wait_for(lambda: is_gone(pid))
+
+
+def test_cancelling_ends_the_worker(profile):
+    pid, job = workers.call(profile, os.getpid), workers.Job()
+    threading.Timer(0.2, job.stop.set).start()
+    with pytest.raises(workers.Cancelled):
+        job.run(workers.call, profile, time.sleep, 600)
+    wait_for(lambda: is_gone(pid))
+
+
+def test_an_idle_worker_that_died_is_replaced(profile):
+    pid = workers.call(profile, os.getpid)
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not psutil.pid_exists(pid))
+    time.sleep(0.2)
+    assert workers.call(profile, os.getpid) != pid
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_no_process_outlives_an_unguarded_script(profile, how, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import pathlib, time\nfrom gptlab import workers\n"
+        "def work(flag): pathlib.Path(flag).touch(); time.sleep(600)\n"
+        f"workers.call(workers.Profile(fork={profile.fork}), work, {str(tmp_path / 'busy')!r})"
+    )
+    caller = subprocess.Popen([sys.executable, script], stderr=subprocess.DEVNULL)
+    wait_for((tmp_path / "busy").exists)
+    family = psutil.Process(caller.pid).children(recursive=True)
+    assert len(family) == 3
+    caller.send_signal(how)
+    caller.wait()
+    wait_for(lambda: all(is_gone(process.pid) for process in family))
