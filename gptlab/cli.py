@@ -5,9 +5,11 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from gptlab import files
-from gptlab.errors import GptlabError
+from gptlab.errors import GptlabError, positive_number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,6 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("notebook", help="a path, or a bundled name such as 01_explorer")
     command.add_argument("-o", "--output", help="default: the notebook's name, with .html")
     command.set_defaults(run=report)
+
+    command = commands.add_parser("check", help="plan and audit a package; status 1 if over budget")
+    command.add_argument("package")
+    command.add_argument("--budget-mb", type=float, metavar="N")
+    command.set_defaults(run=check)
 
     parsed, unknown = parser.parse_known_args(arguments)
     options = vars(parsed)
@@ -50,8 +57,7 @@ def lab(folder: str, jupyter_options: list[str]) -> None:
         "ServerApp.root_dir": root,
         "ServerApp.allow_root": True,  # containers seldom have another user
         "LabApp.default_url": "/lab/tree/01_explorer.ipynb",
-        "LabApp.check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
-        "LabApp.news_url": None,
+        "LabApp.app_settings_dir": Path(__file__).parent / "ui" / "settings",  # no calls home
         "LabApp.extension_manager": "readonly",
         **{f"HTMLExporter.{name}": value for name, value in EXPORTER.items()},
     }
@@ -68,3 +74,26 @@ def report(notebook: str, output: str | None) -> None:
     if not (source := source or bundled.get(notebook.removesuffix(".ipynb"))):
         raise GptlabError(f"There is no notebook {notebook}. Bundled: {', '.join(bundled)}.")
     print(f"Wrote {rerun(source, output or f'{source.stem}.html')}")
+
+
+def check(package: str, budget_mb: float | None) -> bool:
+    """The budget must hold the hungriest function, with compressed weights expanded."""
+    from gptlab.mil import reader
+    from gptlab.mil.audit import audit
+    from gptlab.study.plans import plan
+
+    limit = budget_mb is not None and positive_number("--budget-mb", budget_mb)
+    whole, functions = plan(package), reader.read(files.absolute(package)).functions
+    plans = [plan(package, function=name) for name in functions] if len(functions) > 1 else [whole]
+    worst = max(plans, key=lambda item: item.peak_bytes + item.state_bytes)
+    worst = replace(worst, weights=whole.weights, expanded_weight_bytes=whole.expanded_weight_bytes)
+    print(worst)
+    for tensor in worst.peak_tensors[:3]:
+        print(f"  At the peak: {tensor.name} {list(tensor.shape)}, {files.megabytes(tensor.bytes)}")
+    print(*audit(package) or ["The audit found nothing."], sep="\n")
+    if not limit:
+        return False
+    spare = limit - worst.total_bytes / files.MB
+    verdict = "Within" if spare >= 0 else "Over"
+    print(f"{verdict} the budget of {limit:g} MB by {abs(spare):.1f} MB (planned, not measured).")
+    return spare < 0

@@ -1,6 +1,10 @@
 """Refusals and findings."""
 
+import math
 from collections.abc import Collection
+from dataclasses import dataclass
+from html import escape
+from numbers import Real
 
 
 class GptlabError(Exception):
@@ -9,6 +13,28 @@ class GptlabError(Exception):
     def _render_traceback_(self) -> list[str]:
         """In a notebook, the message alone: gptlab's own frames would bury it."""
         return [f"GptlabError: {self}"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    message: str
+    remedy: str
+    source: str = ""
+
+    def __str__(self) -> str:
+        source = f"\n  Source: {self.source}" if self.source else ""
+        return f"[{self.code}] {self.message}\n  Remedy: {self.remedy}{source}"
+
+
+class Findings(list[Finding]):
+    def _repr_html_(self) -> str:
+        items = "".join(
+            f"<li><b>{escape(item.code)}.</b> {escape(item.message)}<br><i>Remedy:</i> "
+            f"{escape(item.remedy)} <small>{escape(item.source)}</small></li>"
+            for item in self
+        )
+        return f'<ul class="tex2jax_ignore">{items or "<li>Nothing found.</li>"}</ul>'
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
@@ -26,3 +52,9 @@ def whole_number(name: str, value: object, least: int = 1, most: int = 2**31 - 1
         bound = f"at least {least}" if number < least else f"at most {most:,}"
         raise GptlabError(f"{name} must be {bound}, not {number:,}.")
     return number
+
+
+def positive_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise GptlabError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)

@@ -21,6 +21,10 @@ NOTEBOOKS = _ROOT / "notebooks"
 LFS_POINTER = b"version https://git-lfs"
 
 
+def megabytes(size: float) -> str:
+    return f"{size / MB:,.1f} MB" if size >= MB else f"{size / MB:.2g} MB"
+
+
 def absolute(path: AnyPath) -> Path:
     """Workers have a working directory of their own, so every path is made absolute on entry."""
     if not isinstance(path, str | os.PathLike):

@@ -1,6 +1,7 @@
 """Models and oracles that many tests share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -60,3 +61,37 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return result
+
+
+def build(body, folder, target="iOS18", inputs=None, **specs):
+    """A package that coremltools builds from `body`, op for op. `specs` are shapes or specs."""
+    import coremltools as ct
+    from coremltools.converters.mil import Builder as mb
+    from coremltools.converters.mil.mil import Function, Program
+
+    specs = {k: mb.TensorSpec(v) if isinstance(v, tuple) else v for k, v in specs.items()}
+    with Function(specs, opset_version=ct.target[target]) as function:
+        results = body(mb, **function.inputs)
+        function.set_outputs(results if isinstance(results, list) else [results])
+    program = Program()
+    program.add_function("main", function)
+    ct.convert(
+        program,
+        inputs=inputs,
+        minimum_deployment_target=ct.target[target],
+        pass_pipeline=ct.PassPipeline.EMPTY,
+        compute_precision=ct.precision.FLOAT32,
+        skip_model_load=True,
+    ).save(str(folder / "built.mlpackage"))
+    return folder / "built.mlpackage"
+
+
+def edited(package, folder, change):
+    """A copy of `package` whose `Model` message `change` has edited."""
+    from gptlab.mil import container
+
+    copy = Path(shutil.copytree(package, folder / "edited.mlpackage"))
+    file, model = container.open_model(copy)
+    change(model)
+    file.write_bytes(model.SerializeToString())
+    return copy

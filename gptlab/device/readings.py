@@ -16,6 +16,7 @@ from gptlab.errors import GptlabError
 from gptlab.probe.phases import Phase
 from gptlab.probe.sampler import thin
 from gptlab.spec import shapes
+from gptlab.spec.recipe import OPTIONS
 from gptlab.study.run import Run, figures
 from gptlab.study.study import Study
 
@@ -28,7 +29,7 @@ COLUMNS: dict[str, tuple[dict[str, int] | None, str]] = {
     "note": (None, "note notes comment comments"),
     "error": (None, "error"),
     "compute_units": (None, "computeunits computeunit"),
-    "package": (None, "options"),
+    **{name: (None, name.replace("_", "")) for name in OPTIONS},
     "launch": (None, "launch"),
     "phase": (None, "phase"),
     "length": ({}, "length tokens"),
@@ -45,7 +46,7 @@ COLUMNS: dict[str, tuple[dict[str, int] | None, str]] = {
     "time": (TIME, "time elapsed"),
 }
 FIGURES = {name for name, (units, _) in COLUMNS.items() if units} - {"time", "sampled_ms"}
-SETTINGS = ("compute_units", "package")
+SETTINGS = ("compute_units", *OPTIONS)
 HEADER_ROWS = 50
 Row = dict[str, Any]
 

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+from collections.abc import Sequence
 from functools import cache as remembered
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,9 @@ from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.export import cache
 from gptlab.export.package import Package
+from gptlab.spec.inputs import InputSpec
 from gptlab.spec.model import GPT2
+from gptlab.spec.module import Module
 from gptlab.spec.recipe import OPTIONS, Recipe
 from gptlab.spec.shapes import Shape
 
@@ -27,18 +30,30 @@ WORKER = workers.Profile(
 )
 
 
-def convert(model: GPT2, shape: Shape, **options: Any) -> Package:
-    """Convert `model` for one shape strategy, or take the result from the cache."""
+def convert(
+    model: Any,
+    shape: Shape | None = None,
+    *,
+    inputs: Sequence[InputSpec] | None = None,
+    **options: Any,
+) -> Package:
+    """Convert a `GPT2` for a `shape`, or a torch module or TorchScript file for its `inputs`."""
+    if isinstance(model, GPT2) and inputs is not None:
+        raise GptlabError("A GPT2 takes a shape, not inputs=. Its reference() takes inputs=.")
+    if not isinstance(model, GPT2):
+        model = Module.of(model, inputs if shape is None else None)
     return build(make_recipe(model, shape, options))
 
 
-def make_recipe(model: GPT2, shape: Shape, options: dict[str, Any]) -> Recipe:
+def make_recipe(model: GPT2 | Module, shape: Shape | None, options: dict[str, Any]) -> Recipe:
     if unknown := sorted(options.keys() - set(OPTIONS)):
         raise GptlabError(
             f"There is no option {unknown[0]!r}. Converting takes {', '.join(OPTIONS)}."
         )
     recipe = Recipe(model, shape, **options)
-    model.require_room(recipe.working_bytes, "Converting it")
+    workers.require_room(
+        recipe.working_bytes, f"{model} has {model.parameters:,} parameters. Converting it"
+    )
     return recipe
 
 
@@ -46,10 +61,10 @@ def build(recipe: Recipe) -> Package:
     name = "model" + Path(recipe.file_name).suffix
 
     def write(folder: Path) -> None:
-        workers.stage(f"Converting {recipe.shape}")
+        workers.stage(f"Converting {recipe.shape or recipe.model}")
         scratch = folder / "scratch"
         scratch.mkdir()
-        workers.call(WORKER, _write, recipe, folder / name, scratch)
+        workers.call(WORKER, _write, recipe, folder / name, scratch, fresh=recipe.is_foreign)
 
     identity = (recipe.model.fingerprint(), recipe.shape, recipe.options, _toolchain())
     return Package(recipe, cache.fetch(identity, write), name)

@@ -1,12 +1,18 @@
 """The torch modules that get converted. Runs in a worker."""
 
+import inspect
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gptlab.errors import GptlabError
+from gptlab.spec.inputs import example_inputs
+from gptlab.spec.interface import LOGITS
 from gptlab.spec.model import GPT2
+from gptlab.spec.module import Module
 from gptlab.spec.recipe import Recipe
 
 TRACE_LENGTH = 64  # never 1: transformers then drops the causal mask, and the trace with it
@@ -23,20 +29,81 @@ class Logits(nn.Module):
         return self.model(input_ids[None]).logits[0]
 
 
-def reference(model: GPT2) -> Any:
+class Flat(nn.Module):
+    """A user's module, taking its inputs in order and giving a flat tuple of tensors."""
+
+    def __init__(self, model: Any, names: list[str]) -> None:
+        super().__init__()
+        is_script = isinstance(model, torch.jit.ScriptModule)
+        known = () if is_script else inspect.signature(model.forward).parameters
+        self.model, self.keywords = model, names if set(names) <= set(known) else None
+
+    def named(self, *inputs: Tensor) -> dict[str, Tensor]:
+        if self.keywords:
+            result = self.model(**dict(zip(self.keywords, inputs, strict=True)))
+        else:
+            result = self.model(*inputs)
+        if not (outputs := dict(_tensors("output", result))):
+            raise GptlabError(
+                "The module returns no tensor: return one, or a tuple or dict of them."
+            )
+        return outputs
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.named(*inputs).values())
+
+
+def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _tensors(str(key) if name == "output" else f"{name}_{key}", item)
+    elif isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            yield from _tensors(f"{name}_{index}", item)
+
+
+def reference(model: GPT2 | Module) -> Any:
     """A warm worker keeps the last model that it built."""
     return _reference(model, repr(model.fingerprint()))
 
 
 @lru_cache(maxsize=1)
-def _reference(model: GPT2, fingerprint: str) -> Any:
-    return model.reference().requires_grad_(False)
+def _reference(model: GPT2 | Module, fingerprint: str) -> Any:
+    built = model.reference()
+    for parameter in built.parameters():
+        parameter.requires_grad_(False)
+    return built
 
 
 def reference_logits(model: GPT2, ids: list[int]) -> Tensor:
     return reference(model)(torch.tensor([ids])).logits[0]
 
 
+def module(recipe: Recipe) -> nn.Module:
+    if isinstance(recipe.model, Module):
+        return Flat(reference(recipe.model), [spec.name for spec in recipe.inputs]).eval()
+    return Logits(reference(recipe.model)).eval()
+
+
+def example(recipe: Recipe) -> tuple[Tensor, ...]:
+    """Inputs to trace with."""
+    if isinstance(recipe.model, GPT2):
+        return (torch.ones(min(TRACE_LENGTH, recipe.model.n_positions), dtype=torch.int32),)
+    return tuple(map(torch.from_numpy, example_inputs(recipe.inputs, TRACE_LENGTH).values()))
+
+
+def output_names(recipe: Recipe) -> list[str]:
+    graph = module(recipe)
+    if not isinstance(graph, Flat):
+        return [LOGITS]
+    try:
+        return list(graph.named(*example(recipe)))
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        inputs = "; ".join(map(str, recipe.inputs))
+        raise GptlabError(f"{recipe.model} fails on inputs like {inputs}. {error}") from None
+
+
 def traced(recipe: Recipe) -> torch.jit.ScriptModule:
-    ids = torch.ones(min(TRACE_LENGTH, recipe.model.n_positions), dtype=torch.int32)
-    return torch.jit.trace(Logits(reference(recipe.model)).eval(), ids, check_trace=False)
+    return torch.jit.trace(module(recipe), example(recipe), check_trace=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gptlab.spec.inputs import InputSpec
-from gptlab.spec.interface import Interface, Stamp
+from gptlab.spec.interface import LOGITS, Interface, Stamp
 
 BITS = {
     **{f"uint{bits}": bits for bits in (1, 2, 3, 4, 6, 8, 16, 32)},
@@ -80,6 +80,10 @@ class Function:
         return self.arguments | made
 
     @cached_property
+    def decoders(self) -> dict[str, Op]:
+        return {var.name: op for op in self.compressed for var in op.outputs}
+
+    @cached_property
     def expiring(self) -> list[list[str]]:
         """For each op, the tensors that nothing needs once it has run."""
         last_use = dict.fromkeys(self.arguments, 0)
@@ -102,7 +106,7 @@ class Program:
     @cached_property
     def interface(self) -> Interface:
         main = next(iter(self.functions.values()))
-        logits = [main.variables.get(name) for name in main.outputs if "logits" in name]
-        vocab_size = logits[0].shape[-1] if logits and logits[0] and logits[0].shape else None
+        logits = main.variables.get(LOGITS)
+        vocab_size = logits.shape[-1] if logits and logits.shape else None
         functions = {name: function.inputs for name, function in self.functions.items()}
         return Interface(functions, self.stamp, vocab_size)

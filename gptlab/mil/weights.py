@@ -8,8 +8,9 @@ import torch
 
 from gptlab.errors import GptlabError
 from gptlab.files import LFS_POINTER
-from gptlab.mil.ops import DTYPES
-from gptlab.mil.program import Constant
+from gptlab.mil.ops.compressed import unpacked
+from gptlab.mil.ops.table import DTYPES, Weight
+from gptlab.mil.program import BITS, Constant
 
 RECORD = struct.Struct("<IIQQ")  # sentinel, dtype, size in bytes, offset of the data
 SENTINEL = 0xDEADBEEF
@@ -21,7 +22,7 @@ class Weights:
     def __init__(self) -> None:
         self._maps: dict[Path, mmap.mmap] = {}
 
-    def value(self, constant: Constant) -> torch.Tensor | str:
+    def value(self, constant: Constant) -> Weight | str:
         if constant.dtype == "string":
             return "".join(map(str, constant.inline or ()))
         dtype = DTYPES[constant.dtype]
@@ -29,6 +30,9 @@ class Weights:
             return torch.tensor(constant.inline, dtype=dtype).reshape(constant.shape)
         if not constant.nbytes:
             return torch.empty(constant.shape, dtype=dtype)
+        if (bits := BITS[constant.dtype]) < 8:
+            data = torch.frombuffer(self.raw(constant), dtype=torch.uint8)
+            return unpacked(data, bits, constant.shape, signed=dtype.is_signed)
         return torch.frombuffer(self.raw(constant), dtype=dtype).reshape(constant.shape)
 
     def raw(self, constant: Constant) -> memoryview:

@@ -31,6 +31,7 @@ class Model:
     def __init__(self, source: Source) -> None:
         options, functions = source.options, reader.read(source.path).functions
         self.stateful = [name for name in source.interface.functions if functions[name].states]
+        self.outputs = {name: function.outputs for name, function in functions.items()}
         is_multifunction = len(functions) > 1
         if is_multifunction or self.stateful:
             require_macos(15, "A package with states or several functions")
@@ -63,4 +64,4 @@ class Model:
             outputs: Arrays = self.models[function].predict(inputs, self.states.get(function))
         except Exception as error:
             raise GptlabError(f"Core ML failed to predict: {error}") from None
-        return outputs
+        return {name: outputs[name] for name in self.outputs[function]}

@@ -10,7 +10,7 @@ import numpy as np
 from gptlab.errors import GptlabError, whole_number
 from gptlab.files import AnyPath
 from gptlab.runtimes.base import LoadOptions, Source
-from gptlab.spec.inputs import Arrays, InputSpec, check_inputs
+from gptlab.spec.inputs import Arrays
 
 
 def load(
@@ -40,21 +40,26 @@ class Loaded:
 
     def predict(self, inputs: Mapping[str, Any]) -> Arrays:
         """Outputs by name, fp16 widened to fp32 as coremltools does. Shapes must be as declared."""
-        checked = check_inputs(self._interface.inputs, inputs)
-        if self._interface.vocab_size and (tokens := self._interface.tokens):
-            self._ids(checked[tokens.name].ravel())
-        outputs = self._runtime.predict(next(iter(self._interface.functions)), checked)
+        outputs = self._runtime.predict(*self._interface.check(inputs))
         return {name: _widened(array) for name, array in outputs.items()}
+
+    def example_inputs(self, length: int | None = None) -> Arrays:
+        """Seeded inputs that `predict` accepts, at `length` or the longest."""
+        return self._interface.example(self._interface.length(length))[1]
+
+    def reset(self) -> None:
+        """Return a stateful model's states to zeros."""
+        self._runtime.reset()
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         """[len(ids), vocab]. Pads the prompt as the package needs."""
-        return _widened(self._logits(self._ids(ids)))
+        return _widened(self._logits(self._interface.ids(ids)))
 
     def generate(
         self, ids: Sequence[int], count: int, *, temperature: float = 0.0, seed: int = 0
     ) -> list[int]:
         """The `count` ids that follow the prompt: greedy, or sampled if `temperature` is set."""
-        tokens, count = self._ids(ids), whole_number("The number of new tokens", count, 0)
+        tokens, count = self._interface.ids(ids), whole_number("The number of new tokens", count, 0)
         if not temperature >= 0:
             raise GptlabError(f"temperature must be 0 or more, not {temperature}.")
         shape = self._interface.shape
@@ -75,18 +80,6 @@ class Loaded:
         outputs = self._runtime.predict(*self._interface.feed(ids))
         name = next((name for name in outputs if "logits" in name), next(iter(outputs)))
         return outputs[name].reshape(-1, outputs[name].shape[-1])[: len(ids)]
-
-    def _ids(self, ids: Any) -> list[int]:
-        if isinstance(ids, str) or not hasattr(ids, "__len__") or not len(ids):
-            raise GptlabError("Pass a list of at least one token id, as in [464, 3290, 318].")
-        checked: list[int] = InputSpec("ids", (None,), "int32").coerce(ids).tolist()
-        size = self._interface.vocab_size or 2**31
-        if outside := [token for token in checked if not 0 <= token < size]:
-            raise GptlabError(
-                f"The id {outside[0]} is outside the vocabulary, 0 to {size - 1}: "
-                "use the tokenizer that belongs to this model."
-            )
-        return checked
 
 
 def _widened(array: np.ndarray) -> np.ndarray:

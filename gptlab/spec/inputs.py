@@ -1,6 +1,7 @@
 """The tensors that a model takes, and the check that every runtime applies to them."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,14 @@ class InputSpec:
         return [size for size in self.shape or () if isinstance(size, Range | Enumerated)]
 
     @property
+    def enumerated(self) -> tuple[tuple[int, ...], ...]:
+        """Every shape that it lists, if it lists any."""
+        if self._listed or not any(isinstance(size, Enumerated) for size in self.flexible):
+            return self._listed if len(self._listed) > 1 else ()
+        choices = (getattr(size, "lengths", [size]) for size in self.shape or ())
+        return tuple(itertools.islice(itertools.product(*choices), 10_000))
+
+    @property
     def unbounded(self) -> bool:
         return not self._listed and (self.shape is None or None in self.shape)
 
@@ -103,20 +112,24 @@ class InputSpec:
         return result
 
 
-def check_inputs(specs: Sequence[InputSpec], inputs: Mapping[str, Any]) -> Arrays:
-    if not isinstance(inputs, Mapping) or set(inputs) != {spec.name for spec in specs}:
-        given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
-        wanted = "; ".join(map(str, specs))
-        raise GptlabError(f"Pass a dict with exactly these inputs: {wanted}. Got {given}.")
-    return {spec.name: spec.coerce(inputs[spec.name]) for spec in specs}
+def shapes_at(specs: Sequence[InputSpec], length: int) -> dict[str, tuple[int, ...]]:
+    """Each input's shape at `length`. Enumerated inputs are paired by index, as in Core ML."""
+    shapes = {spec.name: spec.at(length) for spec in specs}
+    listed = {spec.name: spec.enumerated for spec in specs if spec.enumerated}
+    if len(listed) > 1 and len(set(map(len, listed.values()))) == 1:
+        lead = max(listed, key=lambda name: max(shapes[name]))
+        if shapes[lead] in listed[lead]:
+            shapes |= {
+                name: all_[listed[lead].index(shapes[lead])] for name, all_ in listed.items()
+            }
+    return shapes
 
 
 def example_inputs(specs: Sequence[InputSpec], length: int) -> Arrays:
     """Seeded inputs. Integers are 0 or 1, which are valid as ids, positions and masks alike."""
     random = np.random.default_rng(0)
     arrays = {}
-    for spec in specs:
-        shape = spec.at(length)
+    for spec, shape in zip(specs, shapes_at(specs, length).values(), strict=True):
         if spec.dtype.startswith("float"):
             values = random.standard_normal(shape, np.float32)
         else:

@@ -1,14 +1,16 @@
 """What a saved file says about itself, whatever its format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from gptlab.errors import GptlabError, require_choice, whole_number
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, Arrays, InputSpec, example_inputs
-from gptlab.spec.shapes import Shape, Static
+from gptlab.spec.shapes import MAX_LENGTHS, Buckets, Shape, Static
 
 Settings = dict[str, str | int | float | bool | None]
 
@@ -50,10 +52,21 @@ class Interface:
     def inputs(self) -> tuple[InputSpec, ...]:
         return next(iter(self.functions.values()))
 
-    @property
+    @cached_property
     def shape(self) -> Shape | None:
         """The strategy of the longest variable dimension; `None` if one is unbounded."""
-        return _shape(self.inputs)
+        shapes = [_shape(inputs) for inputs in self.functions.values()]
+        lengths = {shape.length for shape in shapes if isinstance(shape, Static)}
+        names = {tuple(spec.name for spec in inputs) for inputs in self.functions.values()}
+        are_buckets = 1 < len(shapes) == len(lengths) <= MAX_LENGTHS and len(names) == 1
+        return Buckets(lengths) if are_buckets else shapes[0]
+
+    def function_for(self, length: int) -> str:
+        """The smallest bucket that fits, or else the default function."""
+        if not isinstance(self.shape, Buckets):
+            return next(iter(self.functions))
+        bucket = Static(self.shape.fit(length))
+        return next(name for name, inputs in self.functions.items() if _shape(inputs) == bucket)
 
     def length(self, asked: int | None) -> int:
         """The length to run at: the one asked for, if it fits, or else the longest."""
@@ -73,6 +86,34 @@ class Interface:
         is_one_row = spec.shape is not None and set(spec.at(1)[:-1]) <= {1} and bool(spec.shape)
         return spec if is_one_row and spec.dtype.startswith("int") else None
 
+    def ids(self, ids: Any) -> list[int]:
+        """A prompt, checked."""
+        if isinstance(ids, str) or not hasattr(ids, "__len__") or not len(ids):
+            raise GptlabError("Pass a list of at least one token id, as in [464, 3290, 318].")
+        checked: list[int] = InputSpec("ids", (None,), "int32").coerce(ids).tolist()
+        size = self.vocab_size or 2**31
+        if outside := [token for token in checked if not 0 <= token < size]:
+            raise GptlabError(
+                f"The id {outside[0]} is outside the vocabulary, 0 to {size - 1}: "
+                "use the tokenizer that belongs to this model."
+            )
+        return checked
+
+    def check(self, inputs: Mapping[str, Any]) -> tuple[str, Arrays]:
+        """The first function that takes `inputs`, and them as it wants them."""
+        refusals = []
+        for name, specs in self.functions.items():
+            try:
+                arrays = _checked(specs, inputs)
+            except GptlabError as error:
+                refusals.append(str(error))
+                continue
+            if self.vocab_size and self.tokens and self.tokens.name in arrays:
+                self.ids(arrays[self.tokens.name].ravel())
+            return name, arrays
+        others = f" No other function takes them ({self.shape})." if refusals[1:] else ""
+        raise GptlabError(refusals[0] + others)
+
     def feed(self, ids: Sequence[int]) -> tuple[str, Arrays]:
         """The function and inputs for a prompt. It is padded on the right, where no token looks."""
         if not (tokens := self.tokens):
@@ -81,17 +122,31 @@ class Interface:
         length = self.shape.fit(len(ids)) if self.shape else len(ids)
         padded = np.zeros((1,) * (len(tokens.at(1)) - 1) + (length,), tokens.dtype)
         padded[..., : len(ids)] = ids
-        return next(iter(self.functions)), {tokens.name: padded}
+        return self.function_for(len(ids)), {tokens.name: padded}
 
     def example(self, length: int) -> tuple[str, Arrays]:
         """The function and seeded inputs for a run at `length`."""
         if self.tokens and self.vocab_size:
             return self.feed(example_ids(self.vocab_size, length))
-        return next(iter(self.functions)), example_inputs(self.inputs, length)
+        name = self.function_for(length)
+        return name, example_inputs(self.functions[name], length)
 
 
 def example_ids(vocab_size: int, length: int) -> list[int]:
     return np.random.default_rng(0).integers(vocab_size, size=length).tolist()
+
+
+def _checked(specs: Sequence[InputSpec], inputs: Mapping[str, Any]) -> Arrays:
+    if not isinstance(inputs, Mapping) or set(inputs) != {spec.name for spec in specs}:
+        given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
+        wanted = "; ".join(map(str, specs))
+        raise GptlabError(f"Pass a dict with exactly these inputs: {wanted}. Got {given}.")
+    arrays = {spec.name: spec.coerce(inputs[spec.name]) for spec in specs}
+    listed = [spec for spec in specs if len(spec._listed) > 1]
+    shapes = [arrays[spec.name].shape for spec in listed]
+    if len(listed) > 1 and tuple(shapes) not in zip(*(s._listed for s in listed), strict=False):
+        raise GptlabError(f"Enumerated inputs are paired by index, and {shapes} are no pair.")
+    return arrays
 
 
 def _shape(inputs: tuple[InputSpec, ...]) -> Shape | None:

@@ -1,12 +1,11 @@
 """A GPT-2, described but not built."""
 
-import math
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from gptlab import workers
-from gptlab.errors import GptlabError, require_choice, whole_number
+from gptlab.errors import GptlabError, positive_number, require_choice, whole_number
 from gptlab.files import MB, AnyPath
 from gptlab.spec import checkpoints
 
@@ -54,8 +53,8 @@ class GPT2:
             value = getattr(self, item.name)
             if item.type is bool:
                 require_choice(item.name, value, (True, False))
-            if item.type is float and not (isinstance(value, int | float) and 0 < value < math.inf):
-                raise GptlabError(f"{item.name} must be a number above 0, not {value!r}.")
+            if item.type is float:
+                object.__setattr__(self, item.name, positive_number(item.name, value))
 
     @classmethod
     def from_pretrained(cls, source: AnyPath) -> "GPT2":
@@ -72,7 +71,8 @@ class GPT2:
 
     def reference(self) -> Any:
         """The transformers `GPT2LMHeadModel` with these weights, in fp32 and ready to evaluate."""
-        self.require_room(4 * self.parameters, "Building it")
+        what = f"{self} has {self.parameters:,} parameters. Building it"
+        workers.require_room(4 * self.parameters, what)
         import torch
         from transformers import GPT2Config, GPT2LMHeadModel
 
@@ -119,14 +119,6 @@ class GPT2:
 
     def tokenizer(self) -> Any:
         return self._checkpoint and self._checkpoint.tokenizer()
-
-    def require_room(self, needed: int, doing: str) -> None:
-        if needed > workers.memory():
-            raise GptlabError(
-                f"{self} has {self.parameters:,} parameters. {doing} needs about "
-                f"{needed / MB:,.0f} MB and this machine has {workers.memory() / MB:,.0f} MB: "
-                "choose a smaller model or length, or a larger machine."
-            )
 
     def _unusual(self) -> list[str]:
         """Settings beyond the four sizes that differ from their defaults."""

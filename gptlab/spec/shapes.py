@@ -100,6 +100,19 @@ class Enumerated(Shape):
         return f"enumerated {_spell(self.lengths)}{default}"
 
 
+@dataclass(frozen=True, init=False)
+class Buckets(Shape):
+    """One static function for each length. A prompt is padded to the smallest that fits."""
+
+    lengths: tuple[int, ...]
+
+    def __init__(self, lengths: Iterable[int]) -> None:
+        self._set(lengths=_checked("Buckets", lengths))
+
+    def __str__(self) -> str:
+        return f"buckets {_spell(self.lengths)}"
+
+
 def parse(text: str) -> Shape | None:
     """The strategy that `text` names, as gptlab prints it or as people write it."""
     text, _, default = text[:2000].lower().partition("default")
@@ -108,6 +121,8 @@ def parse(text: str) -> Shape | None:
     if len(numbers) == 3 and re.search("by|step", text) and numbers[2]:
         numbers = list(range(numbers[0], numbers[1] + 1, numbers[2])[: 2 * MAX_LENGTHS])
     try:
+        if "bucket" in text:
+            return Buckets(numbers)
         if "enum" in text:
             return Enumerated(filter(None, numbers), preferred)
         if re.search("range|dynamic", text) and len(numbers) in (1, 2):

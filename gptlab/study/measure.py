@@ -3,21 +3,23 @@
 import math
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gptlab import files, workers
-from gptlab.errors import GptlabError, whole_number
+from gptlab.errors import GptlabError, positive_number, whole_number
 from gptlab.export import convert
 from gptlab.export.package import Package
 from gptlab.probe import host, sampler
 from gptlab.runtimes.base import LOAD_OPTIONS, LoadOptions, Source, worker_for
 from gptlab.spec import prompts
+from gptlab.spec.inputs import shapes_at
 from gptlab.spec.interface import Settings
 from gptlab.spec.model import GPT2
 from gptlab.spec.recipe import Recipe
 from gptlab.spec.shapes import Shape
+from gptlab.study.plans import plan
 from gptlab.study.run import Run, figures
 from gptlab.study.study import Study
 
@@ -36,9 +38,8 @@ class Trial:
     def __post_init__(self) -> None:
         if self.length is not None:
             object.__setattr__(self, "length", whole_number("length", self.length))
-        limit = self.limit_mb
-        if limit is not None and not (isinstance(limit, int | float) and 0 < limit < math.inf):
-            raise GptlabError(f"limit_mb must be a number above 0, not {limit!r}.")
+        if self.limit_mb is not None:
+            object.__setattr__(self, "limit_mb", positive_number("limit_mb", self.limit_mb))
 
     @property
     def settings(self) -> Settings:
@@ -56,6 +57,8 @@ class Point:
     @classmethod
     def of(cls, model: GPT2, shape: Shape, options: dict[str, Any]) -> "Point":
         """Sorts out convert's and measure's options, and refuses bad ones before work starts."""
+        if not isinstance(model, GPT2):
+            raise GptlabError("The model must be a GPT2. For your own, convert it, then measure.")
         options = dict(options)
         load = LoadOptions(**{k: options.pop(k) for k in LOAD_OPTIONS if k in options})
         trial = Trial(load, *(options.pop(k, None) for k in ("length", "limit_mb", "prompt")))
@@ -72,7 +75,7 @@ class Point:
             package = convert.build(self.recipe)
             return _measure(Source.open(package, self.trial.load), self.recipe, self.trial)
         except GptlabError as error:
-            stamp = self.recipe.stamp
+            stamp = self.recipe.interface.stamp
             return Run(
                 stamp.model,
                 str(self.recipe.shape),
@@ -124,12 +127,18 @@ def warm_up(runtime: str) -> None:
 def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
     interface, runtime = source.interface, source.options.runtime
     length, shape = interface.length(trial.length), str(interface.shape or "unbounded")
+    shapes = shapes_at(interface.functions[interface.function_for(length)], length)
+    workers.require_room(8 * sum(map(math.prod, shapes.values())), f"An input of length {length:,}")
     warm_up(runtime)
     with _accelerators if runtime == "coreml" else nullcontext():
         workers.stage(f"Measuring {shape}")
         curve, error = sampler.probe(source, length, trial.limit_mb)
         workers.stage(f"Verifying {shape}")
-        found = {"error": error} if error else _verify(source, recipe, length, trial.prompt)
+        found: dict[str, Any] = (
+            {"error": error} if error else _verify(source, recipe, length, trial.prompt)
+        )
+    with suppress(workers.WorkerError):  # what cannot be planned can still be measured
+        found |= workers.call(convert.WORKER, _planned, source, length)
     run = Run(
         interface.stamp.model or source.path.stem,
         shape,
@@ -145,10 +154,19 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
     return replace(run, **figures(curve), **found)
 
 
-def _verify(source: Source, *arguments: Any) -> dict[str, Any]:
+def _planned(source: Source, length: int) -> dict[str, Any]:
+    made = plan(source.path, length, function=source.options.function)
+    activations = made.peak_bytes + made.state_bytes
+    return {"planned_weights": made.weight_bytes, "planned_activations": activations}
+
+
+def _verify(source: Source, recipe: Recipe | None, *arguments: Any) -> dict[str, Any]:
+    fresh = bool(recipe and recipe.is_foreign)
     try:
         with source.prepared() as ready:
-            return workers.call(convert.WORKER, _verify_here, ready, *arguments)
+            return workers.call(
+                convert.WORKER, _verify_here, ready, recipe, *arguments, fresh=fresh
+            )
     except workers.WorkerError as error:
         return {"error": f"While verifying: {error}"}
 

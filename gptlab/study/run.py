@@ -1,10 +1,13 @@
 """One row of a study. These classes are also its file format: add fields only with defaults."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gptlab.probe.phases import Phase
+from gptlab.runtimes.base import RUNTIMES
 from gptlab.spec.interface import Settings
+from gptlab.spec.recipe import OPTIONS
 
 COARSE_MS = 50
 
@@ -44,6 +47,8 @@ class Run:
     predict_peak: int | None = None
     mapped: int | None = None
     neural_peak: int | None = None
+    planned_weights: int | None = None
+    planned_activations: int | None = None  # with the states
     package_bytes: int | None = None
     load_ms: float | None = None
     warm_load_ms: float | None = None
@@ -73,6 +78,56 @@ class Run:
     def peak(self) -> int | None:
         known = [n for n in (self.load_peak, self.settled, self.predict_peak) if n is not None]
         return max(known, default=None)
+
+    @property
+    def unexplained(self) -> int | None:
+        """The part of the peak that the plan does not account for."""
+        if self.peak is None or self.planned_weights is None or self.planned_activations is None:
+            return None
+        weights = 0 if self.maps_weights else self.planned_weights
+        return max(0, self.peak - weights - self.planned_activations)
+
+    @property
+    def maps_weights(self) -> bool:
+        """Whether the weights are known to lie outside the footprint."""
+        return self.runtime == "portable"
+
+
+def with_plan(reading: Run, runs: Iterable[Run]) -> Run:
+    """A reading with the plan of the measured run that it matches, if that plan is the only one."""
+    if reading.source != "reported" or reading.planned_weights is not None:
+        return reading
+
+    def matches(run: Run) -> bool:
+        shared = reading.settings.keys() & run.settings.keys() & set(OPTIONS)
+        return (
+            (run.source, run.shape) == ("measured", reading.shape)
+            and run.planned_weights is not None
+            and reading.model in (None, run.model)
+            and reading.length in (None, run.length)
+            and RUNTIMES.get(reading.runtime or run.runtime or "")
+            == RUNTIMES.get(run.runtime or "")
+            and all(
+                spell(reading.settings[k]).lower() == spell(run.settings[k]).lower() for k in shared
+            )
+        )
+
+    found = list(filter(matches, runs))
+    found = [run for run in found if run.length == max(other.length or 0 for other in found)]
+    plans = {(run.planned_weights, run.planned_activations): run for run in found}
+    if len(plans) != 1:
+        return reading
+    (((weights, activations), run),) = plans.items()
+    unstated = ["target", "precision"] if "target" not in reading.settings else []
+    assumed = [run.model, *(run.settings.get(name) for name in unstated), f"length {run.length}"]
+    note = f"The plan assumes {', '.join(map(str, filter(None, assumed)))}."
+    note = f"{reading.note} {note}" if reading.note else note
+    return replace(reading, planned_weights=weights, planned_activations=activations, note=note)
+
+
+def spell(setting: object) -> str:
+    """A setting as a cell of a table, where an empty one would mean that it is not known."""
+    return "unset" if setting is None else str(setting)
 
 
 def figures(curve: list[Phase]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gptlab import files
 from gptlab.errors import GptlabError
-from gptlab.study.run import Run
+from gptlab.study.run import Run, with_plan
 
 FORMAT, VERSION = "gptlab-study", 1
 MEMORY = {
@@ -19,6 +19,9 @@ MEMORY = {
     "predict_peak_mb": "predict_peak",
     "mapped_mb": "mapped",
     "neural_peak_mb": "neural_peak",
+    "planned_weights_mb": "planned_weights",
+    "planned_activations_mb": "planned_activations",
+    "unexplained_mb": "unexplained",
     "package_mb": "package_bytes",
 }
 IDENTITY = ("model", "shape", "runtime", "source")
@@ -39,7 +42,8 @@ class _File(_Header):
 
 class Study:
     def __init__(self, runs: Iterable[Run] = ()) -> None:
-        self.runs = tuple(runs)
+        listed = list(runs)
+        self.runs = tuple(with_plan(run, listed) for run in listed)
 
     def __add__(self, other: "Study") -> "Study":
         return Study(self.runs + other.runs) if isinstance(other, Study) else NotImplemented
@@ -91,7 +95,7 @@ class Study:
             raise GptlabError(f"{path} is damaged, or not a gptlab study: {error}.") from None
 
     def plot(self, kind: str | None = None, *, limit_mb: float | None = None) -> Any:
-        """A plotly figure: "curves" (if every run has one), "bars" or "logits"."""
+        """A plotly figure: "curves" (if every run has one), "bars", "split" or "logits"."""
         from gptlab.ui import studies
 
         return studies.plot(self, kind, limit_mb)

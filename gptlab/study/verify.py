@@ -2,16 +2,19 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gptlab.export import graphs
 from gptlab.runtimes.base import Source
 from gptlab.runtimes.loaded import Loaded
+from gptlab.spec.inputs import example_inputs
 from gptlab.spec.interface import example_ids
+from gptlab.spec.model import GPT2
 from gptlab.spec.prompts import Prompt
 from gptlab.spec.recipe import Recipe
 from gptlab.study import logits
@@ -33,7 +36,7 @@ def verify(
         del loaded
         loaded, found["warm_load_ms"] = _timed(Loaded, source)
     if recipe:
-        found |= _against_reference(loaded, recipe, length)
+        found |= _judge(_pairs(loaded, recipe, length))
     else:
         loaded._runtime.predict(
             *source.interface.example(length)
@@ -45,25 +48,42 @@ def verify(
         times.append(_timed(loaded._runtime.predict, *example)[1])
     found["predict_ms"] = statistics.median(times)
     if prompt is not None:
-        found["logits"] = logits.view(
-            loaded, source.interface, recipe.model if recipe else None, prompt
-        )
+        model = recipe.model if recipe and isinstance(recipe.model, GPT2) else None
+        found["logits"] = logits.view(loaded, source.interface, model, prompt)
     return found
 
 
-def _against_reference(loaded: Loaded, recipe: Recipe, length: int) -> dict[str, Any]:
-    """Compare at `length` and at the shortest. The model is causal: one reference serves both."""
-    ids = example_ids(recipe.model.vocab_size, length)
-    expected = graphs.reference_logits(recipe.model, ids)
-    errors = []
-    for count in {min(recipe.shape.lengths[0], length), length}:
-        actual = torch.from_numpy(loaded._logits(ids[:count]))
-        pairs = zip(actual.split(16), expected[:count].split(16), strict=True)
-        errors += [float((ours - theirs).abs_().max()) for ours, theirs in pairs]
+def _pairs(loaded: Loaded, recipe: Recipe, length: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The package's outputs and PyTorch's, at `length` and at the shortest."""
+    interface = loaded._interface
+    lengths = sorted({min(interface.shape.lengths[0] if interface.shape else 2, length), length})
+    if isinstance(recipe.model, GPT2):
+        ids = example_ids(recipe.model.vocab_size, length)
+        expected = graphs.reference_logits(recipe.model, ids)  # causal, so it serves every prefix
+        for count in lengths:
+            actual = torch.from_numpy(loaded._logits(ids[:count]))
+            yield from zip(actual.split(16), expected[:count].split(16), strict=True)
+        return
+    for count in lengths:
+        inputs = example_inputs(recipe.inputs, count)
+        outputs = map(torch.from_numpy, loaded.predict(inputs).values())
+        originals = graphs.module(recipe)(*map(torch.from_numpy, inputs.values()))
+        yield from zip(outputs, originals, strict=True)
+
+
+def _judge(pairs: Iterator[tuple[Tensor, Tensor]]) -> dict[str, Any]:
+    errors, scales = [0.0], [0.0]
+    for ours, theirs in pairs:
+        if ours.squeeze().shape != theirs.squeeze().shape:
+            shapes = f"{list(ours.shape)} where PyTorch gives {list(theirs.shape)}"
+            return {"error": f"The package gives {shapes}: tracing may have fixed a length."}
+        theirs = theirs.reshape(ours.shape).float()
+        errors.append(float((theirs - ours.float()).abs_().max()))
+        scales.append(max(map(abs, map(float, theirs.aminmax()))))
     error = float(np.max(errors))
     if not np.isfinite(error):
-        return {"error": 'The outputs are not finite: try precision="fp32".'}
-    if error > TOLERANCE * float(expected[-16:].abs().max()):
+        return {"error": 'The outputs are not finite: trace the package, or try precision="fp32".'}
+    if error > TOLERANCE * max(scales):
         wrong = f"The package differs from PyTorch by {error:.3g}, more than rounding explains."
         return {"max_logit_error": error, "error": wrong}
     return {"max_logit_error": error}

@@ -29,6 +29,7 @@ STRATEGIES = {
     "range": ("bounds", "default"),
     "enumerated": ("lengths",),
 }
+UNSET = {"target": "the oldest that works"}
 IDS, TEXT = "464 3290 318 257 922 3290", "The quickest way to run out of memory on a phone is"
 ERROR = '<span style="color:var(--jp-error-color1)">{}</span>'
 
@@ -59,7 +60,7 @@ class Controls:
                 "runtime": widgets.Dropdown(
                     options=RUNTIMES.keys(), value=LoadOptions().resolved("coreml").runtime
                 ),
-                **{name: widgets.Dropdown(options=_named(name)) for name in CHOICES},
+                **{name: _dropdown(name) for name in CHOICES},
             },
         }
         self.fields = {name: field for group in groups.values() for name, field in group.items()}
@@ -105,13 +106,17 @@ class Controls:
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `compare`, without those that are at their defaults."""
-        chosen = {name: self[name] for name in CHOICES if self[name] != getattr(Recipe, name)}
+        chosen = {
+            name: self[name] for name in CHOICES if self[name] not in ("", getattr(Recipe, name))
+        }
         return chosen | {"runtime": self["runtime"], "prompt": self["prompt"].strip() or None}
 
     @property
     def visible(self) -> dict[str, Any]:
         return {
-            k: field.value for k, field in self.fields.items() if field.layout.display != "none"
+            k: field.value
+            for k, field in self.fields.items()
+            if field.layout.display != "none" and field.value != ""
         }
 
     def refresh(self) -> None:
@@ -175,9 +180,10 @@ class Controls:
         return f"Needs {point.recipe.target} or later."
 
 
-def _named(option: str) -> list[tuple[str, Any]]:
-    unset = [("the oldest that works", None)] if option == "target" else []
-    return unset + [(str(choice), choice) for choice in CHOICES[option]]
+def _dropdown(option: str) -> widgets.Dropdown:
+    """Its value is "" for an option that is unset: a dropdown shows `None` as no choice at all."""
+    choices = [(str(choice), choice) for choice in CHOICES[option] if choice is not None]
+    return widgets.Dropdown(options=[(UNSET[option], ""), *choices] if option in UNSET else choices)
 
 
 def _numbers(text: str) -> list[int]:

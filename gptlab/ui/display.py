@@ -19,7 +19,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = COLOURS = (
     *("#CC79A7", "#56B4E9", "#D55E00"),
 )
 GREY, FAINT, CLEAR = "#808080", "rgba(128,128,128,0.2)", "rgba(0,0,0,0)"
-HEAT = [[0, "rgba(0,114,178,0.05)"], [1, BLUE]]
+HEAT = [[x**2, f"rgba(0,114,178,{0.04 + 0.96 * x})"] for x in (0, 0.25, 0.5, 1)]  # lifts the faint
 
 _AXIS = {"gridcolor": FAINT, "zerolinecolor": FAINT, "automargin": True, "ticklabelstandoff": 4}
 _TEMPLATE = {

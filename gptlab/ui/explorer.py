@@ -59,7 +59,8 @@ class Explorer:
     def study(self) -> Study:
         """The runs on screen."""
         runs = Study(run for run, _ in self._runs)
-        return runs + self._readings if self._controls["preset"] == POST else runs
+        has_the_posts = any(run.model == self._readings.runs[0].model for run in runs.runs)
+        return runs + self._readings if has_the_posts or self._controls["preset"] == POST else runs
 
     async def run(self, shapes: Iterable[Shape] | None = None) -> None:
         """Press Run, for `shapes` or else the form's. Awaiting keeps the buttons alive."""

@@ -16,7 +16,9 @@ def figure(view: LogitsView, name: str) -> Figure:
         "Probability at each position",
         "Logit error against PyTorch",
     ]
-    grid = make_subplots(1, 3, column_widths=[3, 5, 2], subplot_titles=titles)
+    grid = make_subplots(
+        1, 3, column_widths=[3, 5, 2], subplot_titles=titles, horizontal_spacing=0.1
+    )
     grid.update_annotations(font_size=13)
     made = display.figure(f"Logits of {name}", 500, grid, showlegend=False, margin={"t": 80})
     tokens = [f"{index}: {plain(item.token)}" for index, item in enumerate(predictions)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gptlab.errors import GptlabError
 from gptlab.files import MB
 from gptlab.probe.phases import PHASES
 from gptlab.study.run import Run
@@ -27,7 +28,7 @@ def labels(runs: Sequence[Run]) -> list[str]:
     several_models = len({run.model for run in runs} - {None}) > 1
     names = []
     for number, run in enumerate(runs, 1):
-        peers = [other.settings for other in runs if other.model == run.model]
+        peers = [o.settings for o in runs if (o.model, o.source) == (run.model, run.source)]
         differs = [
             f"{key}={value}"
             for key, value in run.settings.items()
@@ -122,6 +123,45 @@ def bars(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
             marker={"color": colour, "pattern_shape": pattern, "line_width": 0},
             hovertemplate="%{x:.1f} MB",
         )
+    return with_limit(made, limit_mb, made.add_vline)
+
+
+def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
+    """Each peak against what its graph needs. Mapped weights lie left of zero: not in the peak."""
+    rows = [
+        (r, name) for r, name in zip(runs, labels(runs), strict=True) if r.unexplained is not None
+    ]
+    if not rows:
+        raise GptlabError("No run has a plan: add the measured runs that these readings are of.")
+    made = by_row("What each peak is made of", [name for _, name in rows], 32, barmode="relative")
+    weights = [(run.planned_weights or 0, run.maps_weights) for run, _ in rows]
+    parts: dict[tuple[str, str, str], list[Any]] = {
+        ("mapped weights (planned)", display.GREEN, "/"): [-n * mapped for n, mapped in weights],
+        ("weights (planned)", display.GREEN, ""): [n * (not mapped) for n, mapped in weights],
+        ("activations (planned)", display.BLUE, ""): [run.planned_activations for run, _ in rows],
+        ("unexplained", display.ORANGE, ""): [run.unexplained for run, _ in rows],
+    }
+    for (name, colour, pattern), sizes in parts.items():
+        if any(sizes):
+            made.add_bar(
+                x=[size / MB for size in sizes],
+                text=[f"{abs(size) / MB:.0f}" if abs(size) >= MB else "" for size in sizes],
+                textposition="none" if pattern else "inside",
+                insidetextanchor="middle",
+                name=name,
+                orientation="h",
+                marker={"color": colour, "pattern_shape": pattern, "line_width": 0},
+                hovertemplate="%{text} MB",
+            )
+    made.add_scatter(
+        x=[(run.peak or 0) / MB for run, _ in rows],
+        y=list(range(len(rows))),
+        name="highest reading",
+        mode="markers",
+        marker={"color": display.GREY, "symbol": "diamond", "size": 9},
+        hovertemplate="%{x:.1f} MB",
+    )
+    made.update_layout(uniformtext={"minsize": 10, "mode": "hide"})
     return with_limit(made, limit_mb, made.add_vline)
 
 

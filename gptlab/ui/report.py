@@ -20,8 +20,8 @@ from gptlab.ui.display import CONFIG, PLOTLY, Bundle, block, escaped
 
 # JupyterLab's own export is given the same two settings.
 EXPORTER = {
+    "extra_template_basedirs": [str(Path(__file__).parent / "templates")],  # before the name
     "template_name": "offline",
-    "extra_template_basedirs": [str(Path(__file__).parent / "templates")],
 }
 
 

@@ -12,7 +12,7 @@ PORTABLE = (
     "The portable runtime maps its weights, so its load phase is nearly flat for every strategy, "
     "and the weights count as mapped memory, not as footprint. Its figures are not Core ML's."
 )
-KINDS = {"curves": memory.curves, "bars": memory.bars}
+KINDS = {"curves": memory.curves, "bars": memory.bars, "split": memory.split}
 
 
 def plot(study: Study, kind: str | None, limit_mb: float | None) -> Figure:
@@ -33,12 +33,14 @@ def page(study: Study, limit_mb: float | None = None, focus: Run | None = None) 
     focus = focus or next((run for run in reversed(runs) if run.logits), None)
     is_portable = any(run.runtime == "portable" for run in runs)
     has_figures = any(run.peak is not None for run in runs)
+    has_plans = any(run.unexplained is not None for run in runs)
     view = focus and focus.logits
     continued = view and f"<pre>{escaped(view.prompt)}<b>{escaped(view.continuation)}</b></pre>"
     return [
         drawn(memory.curves(runs, limit_mb)) if any(run.curve for run in runs) else nothing,
         block(paragraph(PORTABLE) if is_portable else ""),
         drawn(memory.bars(runs, limit_mb)) if has_figures else nothing,
+        drawn(memory.split(runs, limit_mb)) if has_plans else nothing,
         drawn(_logits(focus)) if focus and view else nothing,
         block(
             f"<p>The prompt, and in bold its greedy continuation:</p>{continued}" if view else ""

@@ -1,7 +1,16 @@
 """Run a function in another process; bring back its result, its output or its death."""
 
 from gptlab.workers.client import Profile, Watcher, WorkerError, call, warm_up
-from gptlab.workers.jobs import THREADS, Cancelled, Job, memory, pause, side_by_side, stage
+from gptlab.workers.jobs import (
+    THREADS,
+    Cancelled,
+    Job,
+    memory,
+    pause,
+    require_room,
+    side_by_side,
+    stage,
+)
 from gptlab.workers.server import notify
 
 __all__ = [
@@ -15,6 +24,7 @@ __all__ = [
     "memory",
     "notify",
     "pause",
+    "require_room",
     "side_by_side",
     "stage",
     "warm_up",

@@ -12,6 +12,9 @@ from typing import Any, TypeVar
 
 import psutil
 
+from gptlab.errors import GptlabError
+from gptlab.files import MB
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -70,6 +73,14 @@ def memory() -> int:
     with suppress(OSError, ValueError):
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return total
+
+
+def require_room(needed: int, what: str) -> None:
+    if needed > memory():
+        raise GptlabError(
+            f"{what} needs about {needed / MB:,.0f} MB and this machine has {memory() / MB:,.0f} "
+            "MB: choose a smaller model or length, or a larger machine."
+        )
 
 
 def side_by_side(

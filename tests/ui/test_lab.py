@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -77,8 +78,8 @@ def test_a_run_can_be_cancelled(page):
 
 def test_jupyterlabs_own_export_works_offline(page, offline, tmp_path):
     page.get_by_role("menuitem", name="File", exact=True).click()
-    page.get_by_role("menu").get_by_text("Save and Export Notebook As").click()
-    page.get_by_role("menu").get_by_text("HTML", exact=True).click()
+    page.get_by_role("menu").get_by_text("Save and Export Notebook As").hover()
+    page.locator(".lm-Menu-itemLabel").get_by_text(re.compile("^html$", re.I)).click()
     page.get_by_label("Sanitize HTML output").uncheck()
     with page.expect_download() as download:
         page.locator(".jp-Dialog .jp-mod-accept").click()

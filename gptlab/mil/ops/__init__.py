@@ -1,6 +1,11 @@
 """MIL ops on torch's kernels. One table serves running, tracing and planning."""
 
-from gptlab.mil.ops import elementwise, indexing, layers, layout
+import importlib
+import pkgutil
+
 from gptlab.mil.ops.table import DTYPES, apply, unsupported
 
-__all__ = ["DTYPES", "apply", "elementwise", "indexing", "layers", "layout", "unsupported"]
+__all__ = ["DTYPES", "apply", "unsupported"]
+
+for _module in pkgutil.iter_modules(__path__):  # each adds its ops to the table
+    importlib.import_module(f"{__name__}.{_module.name}")

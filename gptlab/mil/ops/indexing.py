@@ -3,21 +3,81 @@
 import torch
 from torch import Tensor
 
-from gptlab.mil.ops.table import op
+from gptlab.mil.ops.table import Packed, Weight, op
 
 Mask = list[bool] | None
 
 
 @op
 def gather(
-    x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
+    x: Weight, indices: Tensor, axis: int = 0, batch_dims: int = 0, validate_indices: bool = False
 ) -> Tensor:
-    axis, indices = axis % x.ndim, indices.long()
+    axis %= len(x.shape)
+    indices = _checked(indices, x.shape[axis], validate_indices)
+    if axis == 0:  # of a compressed embedding, only these rows are decoded
+        return x[indices.flatten()].reshape(indices.shape + x.shape[1:])
+    x = x[:] if isinstance(x, Packed) else x
     if batch_dims:
         pairs = zip(x, indices, strict=True)
         return torch.stack([gather(*pair, axis - 1, batch_dims - 1) for pair in pairs])
     picked = x[(slice(None),) * axis + (indices.flatten(),)]
     return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+@op
+def gather_along_axis(
+    x: Tensor, indices: Tensor, axis: int = 0, validate_indices: bool = False
+) -> Tensor:
+    return x.gather(axis, _checked(indices, x.shape[axis], validate_indices))
+
+
+@op
+def gather_nd(
+    x: Tensor, indices: Tensor, batch_dims: int = 0, validate_indices: bool = False
+) -> Tensor:
+    if batch_dims:
+        pairs = zip(x, indices, strict=True)
+        return torch.stack([gather_nd(*pair, batch_dims - 1, validate_indices) for pair in pairs])
+    columns = zip(indices.unbind(-1), x.shape, strict=False)
+    return x[tuple(_checked(column, size, validate_indices) for column, size in columns)]
+
+
+def _checked(indices: Tensor, size: int, validate: bool) -> Tensor:
+    """Negative indices count from the end, unless the op asks for them to be validated."""
+    indices = indices.long()
+    if not indices.is_meta and indices.numel():
+        low, high = map(int, indices.aminmax())
+        if low < (0 if validate else -size) or high >= size:
+            raise ValueError(
+                f"the index {high if high >= size else low} is outside 0 to {size - 1}"
+            )
+    return indices % size
+
+
+@op
+def slice_by_size(x: Tensor, begin: list[int], size: list[int]) -> Tensor:
+    for axis, (start, count) in enumerate(zip(begin, size, strict=True)):
+        start += x.shape[axis] if start < 0 else 0
+        x = x.narrow(axis, start, x.shape[axis] - start if count == -1 else count)
+    return x
+
+
+@op
+def slice_update(
+    x: Tensor,
+    update: Tensor,
+    begin: list[int],
+    end: list[int],
+    stride: list[int] | None = None,
+    begin_mask: Mask = None,
+    end_mask: Mask = None,
+    squeeze_mask: Mask = None,
+) -> Tensor:
+    result = x.clone()
+    view, backwards = _window(result, begin, end, stride, begin_mask, end_mask, squeeze_mask)
+    update = update.reshape(view.shape)
+    view.copy_(update.flip(backwards) if backwards else update)
+    return result
 
 
 @op

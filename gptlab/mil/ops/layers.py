@@ -4,20 +4,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gptlab.mil.ops.table import op, wide
+from gptlab.mil.ops.table import Weight, op, wide
 
 TILE = 2**18  # elements of a weight that are held in fp32 at once: 1 MB, which stays in cache
 
 
 @op
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """Upcasts `weight` a tile of rows at a time, so that no fp32 copy of it ever exists."""
     outputs, width = weight.shape
     rows = x.reshape(-1, width)
     result = x.new_empty(len(rows), outputs)
     if x.is_meta:
         return result.reshape(*x.shape[:-1], outputs)
-    if x.dtype == weight.dtype and (x.dtype == torch.float32 or len(rows) == 1):
+    if (
+        isinstance(weight, Tensor)
+        and x.dtype == weight.dtype
+        and (x.dtype == torch.float32 or len(rows) == 1)
+    ):
         return functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
     rows, step = rows.float(), max(64, min(1024, TILE // width))
     for start in range(0, outputs, step):
@@ -34,6 +38,19 @@ def matmul(x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = 
     if y.ndim == 2 and y.dtype == torch.float16:
         return linear(x, y.T)
     return wide(x) @ wide(y)
+
+
+@op
+def scaled_dot_product_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None
+) -> Tensor:
+    """Spelled out, because torch's fused kernel hides the NaN of a row that is masked whole."""
+    scores = (wide(query) * query.shape[-1] ** -0.5) @ wide(key).mT
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        scores.masked_fill_(~attn_mask, -torch.inf)
+    elif attn_mask is not None:
+        scores += attn_mask
+    return torch.softmax(scores, -1, out=scores) @ wide(value)
 
 
 @op
@@ -54,3 +71,18 @@ def layer_norm(
     gamma, beta = (None if t is None else t.float().reshape(sizes) for t in (gamma, beta))
     normal = functional.layer_norm(x.float().movedim(axes, last), sizes, gamma, beta, epsilon)
     return normal.movedim(last, axes)
+
+
+@op
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    gamma, beta = (None if t is None else t.float() for t in (gamma, beta))
+    return functional.batch_norm(
+        x.float(), mean.float(), variance.float(), gamma, beta, eps=epsilon
+    )

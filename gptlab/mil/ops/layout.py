@@ -14,6 +14,18 @@ def identity(x: Tensor) -> Tensor:
 
 
 @op
+def read_state(input: Tensor) -> Tensor:
+    return input.detach()  # a tensor of its own, on the same memory
+
+
+@op
+def write_state(input: Tensor, data: Tensor) -> tuple[()]:
+    """Rebinds the state rather than filling it, so that what was read earlier keeps its values."""
+    input.data = data.to(input.dtype).reshape(input.shape)
+    return ()
+
+
+@op
 def shape(x: Tensor) -> Tensor:
     return torch.tensor(x.shape, device="cpu")  # a real value even when `x` is only a shape
 
@@ -22,6 +34,11 @@ def shape(x: Tensor) -> Tensor:
 def fill(shape: list[int], value: Tensor | None = None) -> Tensor:
     value = torch.zeros(()) if value is None else value
     return value.expand(affordable(shape)).contiguous()
+
+
+@op
+def fill_like(ref_tensor: Tensor, value: Tensor | None = None) -> Tensor:
+    return fill(list(ref_tensor.shape), value)
 
 
 @op
@@ -51,6 +68,11 @@ def squeeze(x: Tensor, axes: list[int] | None = None) -> Tensor:
 @op
 def transpose(x: Tensor, perm: list[int]) -> Tensor:
     return x.permute(perm)
+
+
+@op
+def reverse(x: Tensor, axes: list[int] | None = None) -> Tensor:
+    return x.flip(list(range(x.ndim)) if axes is None else axes)
 
 
 @op

@@ -1,13 +1,15 @@
 """The table of ops, and how one is applied.
 
 An op is a function with MIL's name and parameters. Its annotations say how each operand arrives:
-as a `Tensor` (the default), as a list of them, or as a plain Python value. It returns a tensor, or
-a tuple of them, in any dtype: `apply` rounds each to the type that the program declares.
+as a `Tensor` (the default), as a list of them, as a `Weight` that may still be compressed, or as a
+plain Python value. It returns a tensor, or a tuple of them, in any dtype: `apply` rounds each to
+the type that the program declares.
 """
 
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -25,27 +27,56 @@ DTYPES: dict[str, torch.dtype] = {
     for name, bits in BITS.items()
     if bits
 }
-OPS: dict[str, tuple[Callable[..., Any], dict[str, Callable[[list[Any]], Any]]]] = {}
+OPS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {}  # with each parameter's annotation
+
+
+class Packed:
+    """A compressed weight. Indexing it by rows decodes just those."""
+
+    def __init__(
+        self, shape: Sequence[int], dtype: torch.dtype, decode: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.shape, self.dtype, self.decode = torch.Size(shape), dtype, decode
+
+    def __getitem__(self, rows: slice | Tensor) -> Tensor:
+        rows = torch.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        return self.decode(rows).to(self.dtype)
+
+    def to(self, dtype: torch.dtype) -> "Packed":
+        return Packed(self.shape, dtype, self.decode)
+
+
+Weight = Tensor | Packed
 
 
 def op(function: F, name: str = "") -> F:
     parameters = inspect.signature(function).parameters.values()
-    binders = {parameter.name: _binder(parameter.annotation) for parameter in parameters}
-    OPS[name or function.__name__.rstrip("_")] = function, binders
+    OPS[name or function.__name__] = function, {p.name: p.annotation for p in parameters}
     return function
 
 
-def _binder(annotation: Any) -> Callable[[list[Any]], Any]:
-    if annotation == list[Tensor]:
-        return lambda bound: [_tensor(value) for value in bound]
-    if annotation in (Tensor, Tensor | None, inspect.Parameter.empty):
-        return lambda bound: _tensor(bound[0])
-    return lambda bound: bound[0] if isinstance(bound[0], str) else _tensor(bound[0]).tolist()
+def _bind(annotation: Any, bound: list[Any], hollow: bool) -> Any:
+    value = bound[0]
+    if annotation in _LISTS:
+        return [_tensor(item, hollow) for item in bound]
+    if isinstance(value, str) or (isinstance(value, Packed) and annotation in _WEIGHTS):
+        return value
+    if annotation in _TENSORS:
+        return _tensor(value, hollow)
+    if getattr(value, "is_meta", False):
+        raise ValueError("its shape depends on the input's values, so trace it instead")
+    return _tensor(value, False).tolist()
 
 
-def _tensor(value: Tensor) -> Tensor:
-    """torch stores the wider unsigned types, but has few kernels for them."""
-    return value.long() if value.dtype in (torch.uint16, torch.uint32) else value
+def _tensor(value: Weight, hollow: bool) -> Tensor:
+    value = value[:] if isinstance(value, Packed) else value
+    if value.dtype in (torch.uint16, torch.uint32):  # torch stores these, but has few kernels
+        value = value.long()
+    return value.to("meta") if hollow else value
+
+
+_LISTS, _WEIGHTS = {list[Tensor]}, {Weight, Weight | None}
+_TENSORS = {Tensor, Tensor | None, inspect.Parameter.empty, *_WEIGHTS}
 
 
 def unsupported(ops: Iterable[Op]) -> list[str]:
@@ -60,18 +91,20 @@ def unsupported(ops: Iterable[Op]) -> list[str]:
     return sorted(missing)
 
 
-def apply(item: Op, values: Mapping[str, Any]) -> list[Tensor]:
-    function, binders = OPS[item.type]
+def apply(item: Op, values: Mapping[str, Any], hollow: bool = False) -> list[Any]:
+    """The op's results; if `hollow`, on the meta device, where they are only shapes."""
+    function, annotations = OPS[item.type]
     try:
         operands = {
-            parameter: binders[parameter]([values[name] for name in names])
+            parameter: _bind(annotations[parameter], [values[name] for name in names], hollow)
             for parameter, names in item.inputs.items()
         }
-        result = function(**operands)
+        with torch.device("meta") if hollow else nullcontext():
+            result = function(**operands)
         results = result if isinstance(result, tuple) else (result,)
         pairs = list(zip(item.outputs, results, strict=True))
         for var, tensor in pairs:
-            if var.fixed is not None and math.prod(var.fixed) != tensor.numel():
+            if var.fixed is not None and math.prod(var.fixed) != tensor.shape.numel():
                 raise ValueError(f"it gave {list(tensor.shape)}, not the declared {var.shape}")
         return [tensor.to(DTYPES[var.dtype]) for var, tensor in pairs]
     except Exception as error:  # torch reports a bad operand as any of half a dozen types

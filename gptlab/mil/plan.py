@@ -1,0 +1,193 @@
+"""What a graph needs, by tensor liveness. Nothing is run, allocated or read from a weight file."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gptlab.errors import GptlabError
+from gptlab.files import megabytes
+from gptlab.mil import ops
+from gptlab.mil.program import Function, Op, Program, Var, count_bytes
+from gptlab.mil.weights import Weights
+from gptlab.spec.inputs import shapes_at
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Shapes = dict[str, tuple[int, ...]]
+
+SMALL = 64  # elements: tensors up to this size are computed for real, as they may be shapes
+VIEWS = ("reshape", "expand_dims", "squeeze", "identity", "slice_by_index", "slice_by_size")
+
+
+@dataclass(frozen=True)
+class Step:
+    op: str
+    name: str
+    shape: tuple[int, ...]
+    bytes: int
+    live_bytes: int
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """All figures are planned: what the graph needs, not what a device will take."""
+
+    length: int
+    function: str
+    weights: dict[str, int]  # bytes as stored, in order of first use; shared ones once
+    expanded_weight_bytes: int  # if every compressed weight were expanded at load
+    state_bytes: int
+    steps: list[Step]
+    peak_tensors: list[Step]  # those alive at the worst op, largest first
+    _program: Program | None = field(default=None, compare=False)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self.weights.values())
+
+    @property
+    def peak_bytes(self) -> int:
+        """Live activations at the worst op."""
+        return max((step.live_bytes for step in self.steps), default=0)
+
+    @property
+    def total_bytes(self) -> int:
+        return self.expanded_weight_bytes + self.state_bytes + self.peak_bytes
+
+    def __repr__(self) -> str:
+        weights = f"{megabytes(self.weight_bytes)} of weights"
+        if self.expanded_weight_bytes > self.weight_bytes:
+            weights += f" ({megabytes(self.expanded_weight_bytes)} if expanded at load)"
+        states = f", {megabytes(self.state_bytes)} of states" if self.state_bytes else ""
+        return (
+            f"Planned at length {self.length}: {weights}{states} and {megabytes(self.peak_bytes)} "
+            f"of activations, {megabytes(self.total_bytes)} in all."
+        )
+
+    def table(self) -> "pd.DataFrame":
+        """A row an op: its result, and the bytes alive while it runs."""
+        import pandas as pd
+
+        return pd.DataFrame(self.steps).assign(source="planned")
+
+    def plot(self, kind: str = "live") -> Any:
+        """A plotly figure: "live", "weights" or "lengths"."""
+        from gptlab.ui import plans
+
+        return plans.plot(self, kind)
+
+    def _ipython_display_(self) -> None:
+        from gptlab.ui import plans
+
+        plans.show(self)
+
+
+def make(program: Program, length: int | None = None, only: str | None = None) -> Plan:
+    """Weights are those of every function, unless `only` names one."""
+    interface = program.interface.only(only)
+    length = interface.length(length)
+    name = interface.function_for(length)
+    function = program.functions[name]
+    shapes = infer(function, shapes_at(function.inputs, length))
+    steps, peak_tensors = liveness(function, shapes)
+    stored, expanded = weights_of(program.functions[name] for name in interface.functions)
+    states = sum(count_bytes(state.dtype, state.fixed or ()) for state in function.states)
+    return Plan(length, name, stored, expanded, states, steps, peak_tensors, program)
+
+
+def infer(function: Function, inputs: Shapes) -> Shapes:
+    """Every tensor's shape: as declared where it is, or else from the op on torch's meta device."""
+    values: dict[str, Any] = {}
+    for name, constant in function.constants.items():
+        is_small = not constant.blob and math.prod(constant.shape) <= SMALL
+        is_real = constant.dtype == "string" or is_small
+        values[name] = (
+            Weights().value(constant) if is_real else _hollow(constant.dtype, constant.shape)
+        )
+    for var in (*function.states, *(var for op in function.compressed for var in op.outputs)):
+        values[var.name] = _hollow(var.dtype, var.fixed or ())
+    for name, var in function.arguments.items():
+        values[name] = _hollow(var.dtype, inputs[name])
+    for op in function.ops:
+        values.update(zip((var.name for var in op.outputs), _results(op, values), strict=True))
+    return {name: tuple(getattr(value, "shape", ())) for name, value in values.items()}
+
+
+def _results(op: Op, values: dict[str, Any]) -> list[torch.Tensor]:
+    is_known = op.type == "shape" or not any(getattr(values[n], "is_meta", 0) for n in op.reads)
+    missing = ops.unsupported([op])
+    if all(var.fixed is not None for var in op.outputs):
+        results = [_hollow(var.dtype, var.fixed or ()) for var in op.outputs]
+    elif missing:
+        raise GptlabError(
+            f"Cannot plan {op.name}: the file does not declare its shape, and gptlab lacks the op "
+            f"{missing[0]}. Plan a static conversion of this model."
+        )
+    else:
+        results = ops.apply(op, values, hollow=True)
+    if is_known and not missing and all(result.numel() <= SMALL for result in results):
+        return ops.apply(op, values)
+    return results
+
+
+def _hollow(dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.empty(shape, dtype=ops.DTYPES.get(dtype), device="meta")
+
+
+def liveness(function: Function, shapes: Shapes) -> tuple[list[Step], list[Step]]:
+    """Each op's step, and the tensors at the peak. A view shares the buffer that it looks at."""
+    buffers: dict[str, Step | None] = {}  # by the name of each live tensor
+    steps, worst, peak = [], -1, []
+
+    def allocate(op: str, var: Var) -> Step:
+        size = count_bytes(var.dtype, shapes[var.name])
+        return Step(op, var.name, shapes[var.name], size, size)
+
+    for var in function.arguments.values():
+        buffers[var.name] = allocate("input", var)
+    for op, expiring in zip(function.ops, function.expiring, strict=True):
+        made = [allocate(op.type, var) for var in op.outputs]
+        for result in made:
+            (source,) = op.inputs.get("x", ("",)) if op.type in VIEWS else ("",)
+            is_view = source and math.prod(shapes[source]) == math.prod(result.shape)
+            shared = is_view or op.type == "read_state"
+            buffers[result.name] = buffers.get(source) if shared else result
+        alive = {buffer.name: buffer for buffer in buffers.values() if buffer}
+        live = sum(buffer.bytes for buffer in alive.values())
+        shape = made[0].shape if made else ()
+        steps.append(Step(op.type, op.name, shape, sum(result.bytes for result in made), live))
+        if live > worst:
+            worst, peak = live, sorted(alive.values(), key=lambda buffer: -buffer.bytes)
+        for name in expiring:
+            del buffers[name]
+    return steps, peak
+
+
+def weights_of(functions: Iterable[Function]) -> tuple[dict[str, int], int]:
+    """The bytes stored for each weight, and the total once compressed ones are expanded."""
+    stored: dict[str, int] = {}
+    expanded: dict[Hashable, int] = {}
+    counted: set[Hashable] = set()
+    for function in functions:
+        for name in dict.fromkeys(name for op in function.ops for name in op.reads):
+            parts = dict(_parts(function, name))
+            if new := sum(size for part, size in parts.items() if part not in counted):
+                stored[name] = stored.get(name, 0) + new
+            counted.update(parts)
+            var = function.variables.get(name)
+            size = count_bytes(var.dtype, var.fixed or ()) if var else sum(parts.values())
+            expanded[frozenset(parts)] = size if parts else 0
+    return stored, sum(expanded.values())
+
+
+def _parts(function: Function, name: str) -> Iterator[tuple[Hashable, int]]:
+    """The stored constants behind `name`, each under an identity that holds across functions."""
+    if constant := function.constants.get(name):
+        yield constant.blob or (constant.dtype, str(constant.inline)), constant.nbytes
+    elif op := function.decoders.get(name):
+        for operand in op.reads:
+            yield from _parts(function, operand)
