@@ -23,5 +23,5 @@ test: .venv/ready
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
-	$(BIN)/pip install --quiet --editable '.[test]'
+	$(BIN)/pip install --quiet --editable '.[android,cluster,test]'
 	touch $@

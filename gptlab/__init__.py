@@ -8,29 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gptlab.device.readings import read_readings as read_readings
-    from gptlab.errors import Finding as Finding
     from gptlab.errors import GptlabError as GptlabError
     from gptlab.export.convert import convert as convert
-    from gptlab.files import DATA as DATA
     from gptlab.mil.audit import audit as audit
     from gptlab.runtimes.loaded import load as load
     from gptlab.runtimes.trace import trace as trace
     from gptlab.spec.inputs import InputSpec as InputSpec
     from gptlab.spec.model import GPT2 as GPT2
+    from gptlab.spec.shapes import Buckets as Buckets
     from gptlab.spec.shapes import Enumerated as Enumerated
     from gptlab.spec.shapes import Range as Range
     from gptlab.spec.shapes import Static as Static
+    from gptlab.study.advice import advise as advise
     from gptlab.study.measure import compare as compare
     from gptlab.study.measure import measure as measure
     from gptlab.study.plans import plan as plan
+    from gptlab.study.quality import quality as quality
     from gptlab.study.study import Study as Study
     from gptlab.ui.explorer import Explorer as Explorer
 
 _PUBLIC = {
-    "errors": ["Finding", "GptlabError"],
-    "files": ["DATA"],
+    "errors": ["GptlabError"],
     "spec.model": ["GPT2"],
-    "spec.shapes": ["Enumerated", "Range", "Static"],
+    "spec.shapes": ["Buckets", "Enumerated", "Range", "Static"],
     "export.convert": ["convert"],
     "runtimes.loaded": ["load"],
     "study.measure": ["compare", "measure"],
@@ -39,6 +39,8 @@ _PUBLIC = {
     "mil.audit": ["audit"],
     "runtimes.trace": ["trace"],
     "study.plans": ["plan"],
+    "study.advice": ["advise"],
+    "study.quality": ["quality"],
     "device.readings": ["read_readings"],
     "ui.explorer": ["Explorer"],
 }

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gptlab import files
-from gptlab.errors import GptlabError, positive_number
+from gptlab.errors import GptlabError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     command = commands.add_parser("check", help="plan and audit a package; status 1 if over budget")
     command.add_argument("package")
-    command.add_argument("--budget-mb", type=float, metavar="N")
+    command.add_argument("--budget-mb", metavar="N", help="MB, or a name such as keyboard")
     command.set_defaults(run=check)
 
     parsed, unknown = parser.parse_known_args(arguments)
@@ -76,21 +76,25 @@ def report(notebook: str, output: str | None) -> None:
     print(f"Wrote {rerun(source, output or f'{source.stem}.html')}")
 
 
-def check(package: str, budget_mb: float | None) -> bool:
+def check(package: str, budget_mb: str | None) -> bool:
     """The budget must hold the hungriest function, with compressed weights expanded."""
     from gptlab.mil import reader
     from gptlab.mil.audit import audit
+    from gptlab.runtimes import headers
+    from gptlab.spec import budgets
     from gptlab.study.plans import plan
 
-    limit = budget_mb is not None and positive_number("--budget-mb", budget_mb)
-    whole, functions = plan(package), reader.read(files.absolute(package)).functions
-    plans = [plan(package, function=name) for name in functions] if len(functions) > 1 else [whole]
+    limit = budget_mb is not None and budgets.in_mb(budget_mb)
+    is_core_ml, whole = not headers.read(files.absolute(package)), plan(package)
+    functions = reader.read(files.absolute(package)).functions if is_core_ml else {}
+    plans = [plan(package, function=name) for name in functions] or [whole]
     worst = max(plans, key=lambda item: item.peak_bytes + item.state_bytes)
     worst = replace(worst, weights=whole.weights, expanded_weight_bytes=whole.expanded_weight_bytes)
     print(worst)
     for tensor in worst.peak_tensors[:3]:
         print(f"  At the peak: {tensor.name} {list(tensor.shape)}, {files.megabytes(tensor.bytes)}")
-    print(*audit(package) or ["The audit found nothing."], sep="\n")
+    if is_core_ml:
+        print(*audit(package) or ["The audit found nothing."], sep="\n")
     if not limit:
         return False
     spare = limit - worst.total_bytes / files.MB

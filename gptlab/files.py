@@ -4,7 +4,7 @@ import codecs
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +30,12 @@ def absolute(path: AnyPath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise GptlabError(f"Expected a path, not a {type(path).__name__}.")
     return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def or_bundled(path: AnyPath) -> Path:
+    """`path`, or if there is no such file, the sample of that name that ships with gptlab."""
+    is_sample = not os.path.exists(absolute(path)) and str(path) in os.listdir(DATA)
+    return DATA / path if is_sample else absolute(path)
 
 
 def read_bytes(path: Path, limit_mb: int) -> bytes:
@@ -79,8 +85,7 @@ def _decode_bytewise(data: bytes) -> str:
 @contextmanager
 def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a scratch path, then move what was written there to `path`, whole or not at all."""
-    if not overwrite and os.path.lexists(path):
-        raise GptlabError(f"{path} exists already: choose another place or pass overwrite=True.")
+    _require_vacant([path], overwrite)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gptlab-") as scratch:
@@ -92,6 +97,27 @@ def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
             draft.replace(path)
     except OSError as error:
         raise GptlabError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def filling(folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder, then move its entries into `folder`, leaving others there alone."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".gptlab-") as scratch:
+            yield Path(scratch)
+            moves = {item: folder / item.name for item in Path(scratch).iterdir()}
+            _require_vacant(moves.values(), overwrite)
+            for item, place in moves.items():
+                with replacing(place) as draft:
+                    item.rename(draft)
+    except OSError as error:
+        raise GptlabError(f"Cannot write in {folder}: {error.strerror or error}.") from None
+
+
+def _require_vacant(paths: Iterable[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := next(filter(os.path.lexists, paths), None)):
+        raise GptlabError(f"{taken} exists already: choose another place or pass overwrite=True.")
 
 
 def copy(source: Path, destination: Path) -> None:

@@ -18,6 +18,15 @@ POST = gl.GPT2(n_embd=192, n_layer=1, n_head=6, n_inner=768)
 POST_SHAPES = [gl.Static(64), gl.Range(1, 64), gl.Range(1, 512), gl.Enumerated(range(10, 61, 10))]
 # Large weights, so that a wrong mask or position moves the logits far beyond rounding.
 TINY = gl.GPT2(16, 1, 2, vocab_size=100, n_positions=128, initializer_range=0.3)
+SETTINGS = {
+    "activation_function": "relu",
+    "layer_norm_epsilon": 0.1,
+    "scale_attn_weights": False,
+    "scale_attn_by_inverse_layer_idx": True,
+    "reorder_and_upcast_attn": True,
+    "tie_word_embeddings": False,
+    "n_inner": 24,
+}
 MARKUP = "<img src=x onerror=alert(1)>$a$%{x}"
 
 torch.set_num_threads(1)
@@ -95,3 +104,12 @@ def edited(package, folder, change):
     change(model)
     file.write_bytes(model.SerializeToString())
     return copy
+
+
+def parses_as_swift(source):
+    import tree_sitter
+    import tree_sitter_swift
+
+    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_swift.language()))
+    assert parser.parse(b"func broken( {").root_node.has_error
+    return not parser.parse(source.encode()).root_node.has_error

@@ -53,7 +53,7 @@ Row = dict[str, Any]
 
 def read_readings(path: files.AnyPath) -> Study:
     """A CSV, TSV or xlsx table of readings, as a study whose runs are `reported`."""
-    path = files.absolute(path)
+    path = files.or_bundled(path)
     try:
         rows = []
         for grid, mark in sheets.grids(path):
@@ -140,7 +140,8 @@ def _rows(
 def _run(row: Row) -> Run:
     """A shape in the user's own words is kept as it is: it only matches no run."""
     shape = shapes.parse(row["shape"])
-    fields = {k: v for k, v in row.items() if k in Run.__dataclass_fields__ and v is not None}
+    known = Run.__dataclass_fields__.keys() - SETTINGS
+    fields = {k: v for k, v in row.items() if k in known and v is not None}
     whole = {k: round(v) for k, v in fields.items() if COLUMNS[k][0] in (MEMORY, {})}
     runtime = row.get("runtime", "").lower().replace(" ", "") or None
     fields |= whole | {"shape": str(shape or row["shape"]), "runtime": runtime}

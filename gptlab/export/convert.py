@@ -1,6 +1,7 @@
 """`convert`: look in the cache, and have a worker write what is not there."""
 
 import hashlib
+import importlib
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -11,23 +12,29 @@ from typing import Any
 
 from gptlab import workers
 from gptlab.errors import GptlabError
-from gptlab.export import cache
+from gptlab.export import cache, declare
 from gptlab.export.package import Package
+from gptlab.spec.formats import require_installed
 from gptlab.spec.inputs import InputSpec
 from gptlab.spec.model import GPT2
 from gptlab.spec.module import Module
 from gptlab.spec.recipe import OPTIONS, Recipe
 from gptlab.spec.shapes import Shape
 
-WORKER = workers.Profile(
-    preload=("transformers.models.gpt2.modeling_gpt2", "gptlab.export.coreml"),
-    hide=("executorch", "torchao", "sklearn", "scipy", "tensorflow", "torchvision", "torchaudio"),
-    environment=(
-        ("TQDM_DISABLE", "1"),
-        ("HF_HUB_DISABLE_TELEMETRY", "1"),
-        ("DISABLE_SAFETENSORS_CONVERSION", "1"),  # transformers would ask the hub to convert
-    ),
+UNUSED = ("executorch", "torchao", "sklearn", "scipy", "tensorflow", "torchvision", "torchaudio")
+ENVIRONMENT = (
+    ("TQDM_DISABLE", "1"),
+    ("HF_HUB_DISABLE_TELEMETRY", "1"),
+    ("DISABLE_SAFETENSORS_CONVERSION", "1"),  # transformers would ask the hub to convert
 )
+
+
+def worker(format: str = "coreml") -> workers.Profile:
+    """One that converts and verifies. coremltools would spend seconds on any library it finds."""
+    require_installed(format)
+    writer, hide = ("executorch", ()) if format == "executorch" else ("coreml", UNUSED)
+    preload = ("transformers.models.gpt2.modeling_gpt2", f"gptlab.export.{writer}")
+    return workers.Profile(preload, hide, ENVIRONMENT)
 
 
 def convert(
@@ -51,6 +58,7 @@ def make_recipe(model: GPT2 | Module, shape: Shape | None, options: dict[str, An
             f"There is no option {unknown[0]!r}. Converting takes {', '.join(OPTIONS)}."
         )
     recipe = Recipe(model, shape, **options)
+    require_installed(recipe.format)
     workers.require_room(
         recipe.working_bytes, f"{model} has {model.parameters:,} parameters. Converting it"
     )
@@ -61,30 +69,44 @@ def build(recipe: Recipe) -> Package:
     name = "model" + Path(recipe.file_name).suffix
 
     def write(folder: Path) -> None:
-        workers.stage(f"Converting {recipe.shape or recipe.model}")
-        scratch = folder / "scratch"
-        scratch.mkdir()
-        workers.call(WORKER, _write, recipe, folder / name, scratch, fresh=recipe.is_foreign)
+        parent = build(recipe.parent) if recipe.parent else None
+        if (
+            parent
+            and recipe.shape
+            and recipe.shape.flexible
+            and recipe.shape != parent.recipe.shape
+        ):
+            declare.share(parent.path, folder / name)
+        else:
+            arguments = (recipe, folder / name, parent and parent.path)
+            workers.call(worker(recipe.format), _write, *arguments, fresh=recipe.is_foreign)
+        if recipe.format == "coreml":
+            declare.stamp(recipe, folder / name)
 
-    identity = (recipe.model.fingerprint(), recipe.shape, recipe.options, _toolchain())
+    identity = (recipe.model.fingerprint(), recipe.shape, recipe.options, _toolchain(recipe.format))
     return Package(recipe, cache.fetch(identity, write), name)
 
 
-def _write(recipe: Recipe, path: Path, scratch: Path) -> None:
+def _write(recipe: Recipe, path: Path, parent: Path | None) -> None:
     """coremltools leaves a package in the temporary folder each time, so it gets its own."""
-    from gptlab.export import coreml
-
+    (scratch := path.with_name("scratch")).mkdir()
     tempfile.tempdir = str(scratch)
     try:
-        coreml.write(recipe, path)
+        importlib.import_module(f"gptlab.export.{recipe.format}").write(recipe, path, parent)
     finally:
         tempfile.tempdir = None
         shutil.rmtree(scratch)
 
 
 @remembered
-def _toolchain() -> list[str]:
+def _toolchain(format: str) -> list[str]:
     """The libraries' versions and this folder's source: either can change what is written."""
     source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-    libraries = ("gptlab", "torch", "transformers", "coremltools", "numpy")
+    libraries = (
+        "gptlab",
+        "torch",
+        "transformers",
+        "numpy",
+        "executorch" if format == "executorch" else "coremltools",
+    )
     return [hashlib.sha256(source).hexdigest(), *map(version, libraries)]

@@ -6,27 +6,47 @@ import coremltools as ct
 import numpy as np
 
 from gptlab.export import graphs
+from gptlab.export.compress import compress
 from gptlab.spec.inputs import InputSpec
-from gptlab.spec.interface import STAMP_KEY
 from gptlab.spec.recipe import Recipe
-from gptlab.spec.shapes import Range
+from gptlab.spec.shapes import Buckets, Range
 
 
-def write(recipe: Recipe, path: Path) -> None:
-    outputs = graphs.output_names(recipe)
-    model = ct.convert(
-        graphs.traced(recipe),
+def write(recipe: Recipe, path: Path, parent: Path | None) -> None:
+    """Convert, or else take `parent` one step further: compression comes before buckets."""
+    if not parent:
+        _convert(recipe).save(str(path))
+        return
+    model = ct.models.MLModel(str(parent), skip_model_load=True)
+    if isinstance(recipe.shape, Buckets):
+        functions = {  # a "main" among them replaces the flexible one
+            name: {spec.name: spec.shape for spec in inputs}
+            for name, inputs in recipe.interface.functions.items()
+        }
+        ct.utils.materialize_dynamic_shape_mlmodel(model, functions, str(path))
+    else:
+        compress(model, str(recipe.weights)).save(str(path))
+
+
+def _convert(recipe: Recipe) -> ct.models.MLModel:
+    outputs, traced = graphs.output_names(recipe), graphs.traced(recipe)
+    buffers = traced.named_buffers(recurse=False) if recipe.kv_cache else ()
+    states = [
+        ct.StateType(ct.TensorType(shape=value.shape, dtype=np.float16), name)
+        for name, value in buffers
+    ]
+    return ct.convert(
+        traced,
         convert_to="mlprogram",
         inputs=[_tensor_type(spec) for spec in recipe.inputs],
         outputs=[ct.TensorType(name=name) for name in outputs],
+        states=states or None,
         minimum_deployment_target=ct.target[recipe.target],
         compute_precision=ct.precision.FLOAT16
         if recipe.precision == "fp16"
         else ct.precision.FLOAT32,
         skip_model_load=True,
     )
-    model.user_defined_metadata[STAMP_KEY] = recipe.interface.stamp.dumps()
-    model.save(str(path))
 
 
 def _tensor_type(spec: InputSpec) -> ct.TensorType:

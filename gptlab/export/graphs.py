@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gptlab.errors import GptlabError
+from gptlab.export.stateful import Decoder
 from gptlab.spec.inputs import example_inputs
 from gptlab.spec.interface import LOGITS
 from gptlab.spec.model import GPT2
@@ -27,6 +28,14 @@ class Logits(nn.Module):
 
     def forward(self, input_ids: Tensor) -> Tensor:
         return self.model(input_ids[None]).logits[0]
+
+
+class LastLogits(Logits):
+    """[T] and a position to [1, vocab]. The last row of a padded prompt would be the wrong one."""
+
+    def forward(self, input_ids: Tensor, position: Tensor) -> Tensor:  # type: ignore[override]
+        hidden = self.model.transformer(input_ids[None]).last_hidden_state[0]
+        return self.model.lm_head(hidden.index_select(0, position))
 
 
 class Flat(nn.Module):
@@ -84,13 +93,16 @@ def reference_logits(model: GPT2, ids: list[int]) -> Tensor:
 def module(recipe: Recipe) -> nn.Module:
     if isinstance(recipe.model, Module):
         return Flat(reference(recipe.model), [spec.name for spec in recipe.inputs]).eval()
-    return Logits(reference(recipe.model)).eval()
+    if context := recipe.interface.stamp.context:
+        return Decoder(reference(recipe.model), context).eval()
+    return (LastLogits if recipe.logits == "last" else Logits)(reference(recipe.model)).eval()
 
 
 def example(recipe: Recipe) -> tuple[Tensor, ...]:
     """Inputs to trace with."""
     if isinstance(recipe.model, GPT2):
-        return (torch.ones(min(TRACE_LENGTH, recipe.model.n_positions), dtype=torch.int32),)
+        lengths = [1 if recipe.kv_cache else min(TRACE_LENGTH, recipe.model.n_positions), 1]
+        return tuple(torch.zeros(n, dtype=torch.int32) for n in lengths[: len(recipe.inputs)])
     return tuple(map(torch.from_numpy, example_inputs(recipe.inputs, TRACE_LENGTH).values()))
 
 

@@ -57,6 +57,9 @@ def _model_file(path: Path) -> Path:
     if path.suffix == ".mlmodelc":
         raise GptlabError(f"{path} is a compiled model: pass the .mlpackage that it was made from.")
     if not path.is_dir():
+        if path.suffix in (".pte", ".ptl"):
+            files.read_bytes(path, limit_mb=2047)  # names a missing file, or a Git LFS pointer
+            raise GptlabError(f"{path} is for Android: this reads Core ML packages alone.")
         if zipfile.is_zipfile(path):
             raise GptlabError(f"{path} is a zip archive: unpack it, then pass the .mlpackage.")
         return path

@@ -13,10 +13,18 @@ from typing import Protocol
 from gptlab import files, workers
 from gptlab.errors import GptlabError, require_choice
 from gptlab.mil import reader
+from gptlab.runtimes import headers
+from gptlab.spec.formats import require_installed
 from gptlab.spec.inputs import Arrays
 from gptlab.spec.interface import Interface
 
-RUNTIMES = {"portable": "coreml", "coreml": "coreml"}  # each module here, and the format it runs
+# Each module here, and the format that it runs.
+RUNTIMES = {
+    "portable": "coreml",
+    "coreml": "coreml",
+    "executorch": "executorch",
+    "torchscript": "torchscript",
+}
 COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
 RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
 
@@ -55,6 +63,7 @@ class LoadOptions:
             runtime = "portable" if format == "coreml" and not on_macos() else format
         if RUNTIMES[runtime] != format:
             raise GptlabError(f'The {runtime} runtime cannot run {format} files: use "auto".')
+        require_installed(format)
         if runtime == "coreml" and not on_macos():
             raise GptlabError(
                 'Core ML runs only on macOS. Here, runtime="portable" runs the same package, '
@@ -88,13 +97,21 @@ class Source:
     path: Path
     options: LoadOptions
     interface: Interface
+    outputs: tuple[str, ...] = ()  # their names, where the runtime does not know them
     compiled: Path | None = None
 
     @classmethod
     def open(cls, package: files.AnyPath, options: LoadOptions) -> "Source":
         path = files.absolute(package)
-        interface = reader.read(path).interface
-        return cls(path, options.resolved("coreml"), interface.only(options.function))
+        if header := headers.read(path):
+            interface = header.interface.only(options.function)
+            return cls(path, options.resolved(header.format), interface, tuple(header.outputs))
+        interface = reader.read(path).interface.only(options.function)
+        return cls(path, options.resolved("coreml"), interface)
+
+    @property
+    def format(self) -> str:
+        return RUNTIMES[self.options.runtime]
 
     def load(self) -> Runtime:
         runtime: Runtime = importlib.import_module(_module(self.options.runtime)).Model(self)

@@ -1,6 +1,7 @@
 """`load`: a model ready to call, with the same checks whatever runs it."""
 
 import weakref
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -52,7 +53,7 @@ class Loaded:
         self._runtime.reset()
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
-        """[len(ids), vocab]. Pads the prompt as the package needs."""
+        """[len(ids), vocab], or [1, vocab] for logits="last". Pads, and picks the bucket."""
         return _widened(self._logits(self._interface.ids(ids)))
 
     def generate(
@@ -69,14 +70,24 @@ class Loaded:
                 "ask for fewer, or convert a longer shape."
             )
         random = np.random.default_rng(seed)
-        for _ in range(count):
-            scores = _widened(self._logits(tokens)[-1])
+        for step in range(count):
+            scores = _widened((self._call(tokens) if step else self._logits(tokens))[-1])
             if temperature:
                 scores = scores / temperature + random.gumbel(size=scores.shape)
             tokens.append(int(scores.argmax()))
         return tokens[len(tokens) - count :]
 
-    def _logits(self, ids: list[int]) -> np.ndarray:
+    def _logits(self, ids: list[int], every_row: bool = False) -> np.ndarray:
+        stamp = self._interface.stamp
+        if not stamp.context:
+            return self._call(ids)
+        self._interface.length(len(ids))
+        self.reset()
+        rows = (self._call(ids[:end]) for end in range(1, len(ids) + 1))
+        wanted = None if every_row or stamp.settings.get("logits") == "all" else 1
+        return np.concatenate(list(deque(rows, maxlen=wanted)))
+
+    def _call(self, ids: list[int]) -> np.ndarray:
         outputs = self._runtime.predict(*self._interface.feed(ids))
         name = next((name for name in outputs if "logits" in name), next(iter(outputs)))
         return outputs[name].reshape(-1, outputs[name].shape[-1])[: len(ids)]

@@ -26,7 +26,8 @@ class Trace(pd.DataFrame):
     def _repr_html_(self) -> str:
         name = self.first_overflow
         verdict = f"<b>{escape(name)}</b> is the first op that" if name else "No op"
-        return f"<p>{verdict} overflows fp16 or gives NaN.</p>{super()._repr_html_() or ''}"
+        table = f'<div style="max-height:24em;overflow:auto">{self.to_html(max_rows=1000)}</div>'
+        return f"<p>{verdict} overflows fp16 or gives NaN.</p>{table}"
 
 
 def trace(

@@ -24,6 +24,7 @@ class Stamp:
 
     model: str = ""
     settings: Settings = field(default_factory=dict)
+    context: int = 0  # the tokens that its KV cache holds, if it has one
 
     def dumps(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -55,6 +56,8 @@ class Interface:
     @cached_property
     def shape(self) -> Shape | None:
         """The strategy of the longest variable dimension; `None` if one is unbounded."""
+        if self.stamp.context:
+            return Static(self.stamp.context)
         shapes = [_shape(inputs) for inputs in self.functions.values()]
         lengths = {shape.length for shape in shapes if isinstance(shape, Static)}
         names = {tuple(spec.name for spec in inputs) for inputs in self.functions.values()}
@@ -78,9 +81,14 @@ class Interface:
         return asked
 
     @property
+    def takes_position(self) -> bool:
+        """Whether it is told which token's logits to give."""
+        return [spec.name for spec in self.inputs] == [TOKENS, POSITION]
+
+    @property
     def tokens(self) -> InputSpec | None:
         """The input that takes a prompt, if a prompt is all that the model needs."""
-        if len(self.inputs) != 1:
+        if len(self.inputs) != 1 and not self.takes_position:
             return None
         spec = self.inputs[0]
         is_one_row = spec.shape is not None and set(spec.at(1)[:-1]) <= {1} and bool(spec.shape)
@@ -110,19 +118,27 @@ class Interface:
                 continue
             if self.vocab_size and self.tokens and self.tokens.name in arrays:
                 self.ids(arrays[self.tokens.name].ravel())
+            if self.takes_position and self.vocab_size and POSITION in arrays:
+                last = (self.stamp.context or arrays[TOKENS].size) - 1
+                whole_number(POSITION, arrays[POSITION].flat[0], 0, last)
             return name, arrays
         others = f" No other function takes them ({self.shape})." if refusals[1:] else ""
         raise GptlabError(refusals[0] + others)
 
     def feed(self, ids: Sequence[int]) -> tuple[str, Arrays]:
-        """The function and inputs for a prompt. It is padded on the right, where no token looks."""
+        """The function and inputs for a prompt, padded on the right, where no token looks.
+
+        A KV cache is given the last token alone.
+        """
         if not (tokens := self.tokens):
             wanted = "; ".join(map(str, self.inputs))
             raise GptlabError(f"This model takes more than a prompt ({wanted}): use predict.")
         length = self.shape.fit(len(ids)) if self.shape else len(ids)
+        given, length = (ids[-1:], 1) if self.stamp.context else (ids, length)
         padded = np.zeros((1,) * (len(tokens.at(1)) - 1) + (length,), tokens.dtype)
-        padded[..., : len(ids)] = ids
-        return self.function_for(len(ids)), {tokens.name: padded}
+        padded[..., : len(given)] = given
+        position = {POSITION: np.array([len(ids) - 1], np.int32)} if self.takes_position else {}
+        return self.function_for(len(ids)), {tokens.name: padded} | position
 
     def example(self, length: int) -> tuple[str, Arrays]:
         """The function and seeded inputs for a run at `length`."""

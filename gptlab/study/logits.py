@@ -19,10 +19,13 @@ def view(loaded: Loaded, interface: Interface, model: GPT2 | None, prompt: Promp
     tokenizer = model.tokenizer() if model else None
     room = interface.shape.longest if interface.shape else MAX_POSITIONS + NEW_TOKENS
     ids = encode(prompt, tokenizer)[-min(room, MAX_POSITIONS) :]
-    scores = torch.from_numpy(loaded.logits(ids))
-    errors: list[Any] = [None] * len(ids)
+    scores = torch.from_numpy(loaded._logits(ids, every_row=True)).float()
+    shown = ids[-len(scores) :]  # with logits="last", one position
+    errors: list[Any] = [None] * len(shown)
     if model:
-        errors = (scores - graphs.reference_logits(model, ids)).abs().amax(-1).tolist()
+        errors = (
+            (scores - graphs.reference_logits(model, ids)[-len(shown) :]).abs().amax(-1).tolist()
+        )
 
     def label(token: int) -> str:
         return repr(tokenizer.decode([token])) if tokenizer else str(token)
@@ -36,12 +39,12 @@ def view(loaded: Loaded, interface: Interface, model: GPT2 | None, prompt: Promp
     columns = favourites[chances[:, favourites].argmax(0).argsort(stable=True)].tolist()
     predictions = [
         Prediction(
-            label(token),
+            f"{len(ids) - len(shown) + i}: {label(token)}",
             list(zip(map(label, best.indices[i].tolist()), best.values[i].tolist(), strict=True)),
             chances[i, columns].tolist(),
             errors[i],
         )
-        for i, token in enumerate(ids)
+        for i, token in enumerate(shown)
     ]
     following = loaded.generate(ids, min(NEW_TOKENS, room - len(ids) + 1))
     return LogitsView(predictions, list(map(label, columns)), text(ids), text(following))

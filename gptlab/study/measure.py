@@ -12,7 +12,7 @@ from gptlab.errors import GptlabError, positive_number, whole_number
 from gptlab.export import convert
 from gptlab.export.package import Package
 from gptlab.probe import host, sampler
-from gptlab.runtimes.base import LOAD_OPTIONS, LoadOptions, Source, worker_for
+from gptlab.runtimes.base import LOAD_OPTIONS, RUNTIMES, LoadOptions, Source, worker_for
 from gptlab.spec import prompts
 from gptlab.spec.inputs import shapes_at
 from gptlab.spec.interface import Settings
@@ -62,7 +62,9 @@ class Point:
         options = dict(options)
         load = LoadOptions(**{k: options.pop(k) for k in LOAD_OPTIONS if k in options})
         trial = Trial(load, *(options.pop(k, None) for k in ("length", "limit_mb", "prompt")))
-        recipe = convert.make_recipe(model, shape, options)
+        recipe = convert.make_recipe(
+            model, shape, {"format": RUNTIMES.get(load.runtime, "coreml")} | options
+        )
         if trial.length:
             shape.fit(trial.length)
         if trial.prompt is not None and not model._checkpoint:
@@ -72,6 +74,7 @@ class Point:
     def run(self) -> Run:
         """A failure on the way becomes the row's `error`."""
         try:
+            workers.stage(f"Converting {self.recipe.shape}")
             package = convert.build(self.recipe)
             return _measure(Source.open(package, self.trial.load), self.recipe, self.trial)
         except GptlabError as error:
@@ -114,14 +117,14 @@ def compare(model: GPT2, shapes: Iterable[Shape], **options: Any) -> Study:
 
 
 def run_points(points: list[Point], done: Callable[[int, Run], None]) -> None:
-    for runtime in {point.trial.load.resolved("coreml").runtime for point in points}:
+    for runtime in {point.trial.load.resolved(point.recipe.format).runtime for point in points}:
         warm_up(runtime)
     largest = max((point.recipe.working_bytes for point in points), default=0)
     workers.side_by_side(Point.run, points, done, largest)
 
 
 def warm_up(runtime: str) -> None:
-    workers.warm_up(convert.WORKER, sampler.probing(worker_for(runtime)))
+    workers.warm_up(convert.worker(RUNTIMES[runtime]), sampler.probing(worker_for(runtime)))
 
 
 def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
@@ -138,7 +141,7 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
             {"error": error} if error else _verify(source, recipe, length, trial.prompt)
         )
     with suppress(workers.WorkerError):  # what cannot be planned can still be measured
-        found |= workers.call(convert.WORKER, _planned, source, length)
+        found |= workers.call(convert.worker(source.format), _planned, source, length)
     run = Run(
         interface.stamp.model or source.path.stem,
         shape,
@@ -157,7 +160,11 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
 def _planned(source: Source, length: int) -> dict[str, Any]:
     made = plan(source.path, length, function=source.options.function)
     activations = made.peak_bytes + made.state_bytes
-    return {"planned_weights": made.weight_bytes, "planned_activations": activations}
+    return {
+        "planned_weights": made.weight_bytes,
+        "planned_expanded": made.expanded_weight_bytes,
+        "planned_activations": activations,
+    }
 
 
 def _verify(source: Source, recipe: Recipe | None, *arguments: Any) -> dict[str, Any]:
@@ -165,7 +172,7 @@ def _verify(source: Source, recipe: Recipe | None, *arguments: Any) -> dict[str,
     try:
         with source.prepared() as ready:
             return workers.call(
-                convert.WORKER, _verify_here, ready, recipe, *arguments, fresh=fresh
+                convert.worker(source.format), _verify_here, ready, recipe, *arguments, fresh=fresh
             )
     except workers.WorkerError as error:
         return {"error": f"While verifying: {error}"}

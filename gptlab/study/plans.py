@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING
 
 from gptlab import files
+from gptlab.errors import GptlabError
 from gptlab.mil import reader
+from gptlab.runtimes import headers
 
 if TYPE_CHECKING:
     from gptlab.mil.plan import Plan
@@ -13,6 +15,17 @@ def plan(
     package: files.AnyPath, length: int | None = None, *, function: str | None = None
 ) -> "Plan":
     """The weights and live activations at `length`, or at the longest."""
-    from gptlab.mil.plan import make  # brings torch, which measuring keeps out of the kernel
+    from gptlab.mil.plan import Plan, Step, make  # brings torch, which measuring must not
 
-    return make(reader.read(files.absolute(package)), length, function)
+    path = files.absolute(package)
+    if not (header := headers.read(path)):
+        return make(reader.read(path), length, function)
+    if not header.arenas:
+        raise GptlabError("A TorchScript file declares no memory to plan: measure it instead.")
+    # ExecuTorch reserves every loaded method's arena, for its upper bound, whatever the length.
+    interface, steps = header.interface.only(function), list[Step]()
+    for name in interface.functions:
+        size = header.arenas[name]
+        steps.append(Step("arena", name, (size,), size, size + sum(step.bytes for step in steps)))
+    length, size = interface.length(length), files.size_of(path)
+    return Plan(length, interface.function_for(length), {path.name: size}, size, 0, steps, steps)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gptlab.probe.phases import Phase
 from gptlab.runtimes.base import RUNTIMES
 from gptlab.spec.interface import Settings
-from gptlab.spec.recipe import OPTIONS
+from gptlab.spec.recipe import OPTIONS, Recipe
 
 COARSE_MS = 50
 
@@ -16,7 +16,7 @@ COARSE_MS = 50
 class Prediction:
     """What the package expects after one token of the prompt."""
 
-    token: str
+    token: str  # with its position
     top: list[tuple[str, float]]  # the likeliest next tokens, with their probabilities
     heat: list[float]  # the probability of each of the view's `columns`
     error: float | None  # the largest difference from PyTorch's logits
@@ -48,6 +48,7 @@ class Run:
     mapped: int | None = None
     neural_peak: int | None = None
     planned_weights: int | None = None
+    planned_expanded: int | None = None  # the weights, if compressed ones were expanded
     planned_activations: int | None = None  # with the states
     package_bytes: int | None = None
     load_ms: float | None = None
@@ -63,6 +64,11 @@ class Run:
     @property
     def origin(self) -> str:
         return ", ".join(filter(None, [self.source, self.runtime]))
+
+    @property
+    def output(self) -> str:
+        """All that the runtime wrote. Each phase of the curve has its own part."""
+        return "".join(phase.output for phase in self.curve)
 
     @property
     def coarse(self) -> bool:
@@ -118,8 +124,13 @@ def with_plan(reading: Run, runs: Iterable[Run]) -> Run:
     if len(plans) != 1:
         return reading
     (((weights, activations), run),) = plans.items()
-    unstated = ["target", "precision"] if "target" not in reading.settings else []
-    assumed = [run.model, *(run.settings.get(name) for name in unstated), f"length {run.length}"]
+    unstated = {
+        k: run.settings.get(k) for k in OPTIONS if k in run.settings.keys() - reading.settings
+    }
+    options = [
+        f"{k}={value}" for k, value in unstated.items() if value not in (getattr(Recipe, k), "fp16")
+    ]
+    assumed = [run.model, *options, f"length {run.length}"]
     note = f"The plan assumes {', '.join(map(str, filter(None, assumed)))}."
     note = f"{reading.note} {note}" if reading.note else note
     return replace(reading, planned_weights=weights, planned_activations=activations, note=note)

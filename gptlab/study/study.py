@@ -94,8 +94,8 @@ class Study:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise GptlabError(f"{path} is damaged, or not a gptlab study: {error}.") from None
 
-    def plot(self, kind: str | None = None, *, limit_mb: float | None = None) -> Any:
-        """A plotly figure: "curves" (if every run has one), "bars", "split" or "logits"."""
+    def plot(self, kind: str | None = None, *, limit_mb: float | str | None = None) -> Any:
+        """A figure: "curves" (if every run has one), "bars", "split", "waterfall" or "logits"."""
         from gptlab.ui import studies
 
         return studies.plot(self, kind, limit_mb)

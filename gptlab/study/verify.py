@@ -17,12 +17,14 @@ from gptlab.spec.interface import example_ids
 from gptlab.spec.model import GPT2
 from gptlab.spec.prompts import Prompt
 from gptlab.spec.recipe import Recipe
+from gptlab.spec.shapes import Buckets
 from gptlab.study import logits
 
 T = TypeVar("T")
 
 # Rounding to fp16 moves logits by under 0.5% of the largest; a wrong graph, by tens of percent.
 TOLERANCE = 0.03
+LOSSY = 1.0  # compression moves them far too: `quality` says what that costs
 TIMED_CALLS, TIME_BUDGET_MS = 5, 300
 
 
@@ -36,7 +38,7 @@ def verify(
         del loaded
         loaded, found["warm_load_ms"] = _timed(Loaded, source)
     if recipe:
-        found |= _judge(_pairs(loaded, recipe, length))
+        found |= _judge(_pairs(loaded, recipe, length), LOSSY if recipe.weights else TOLERANCE)
     else:
         loaded._runtime.predict(
             *source.interface.example(length)
@@ -58,11 +60,17 @@ def _pairs(loaded: Loaded, recipe: Recipe, length: int) -> Iterator[tuple[Tensor
     interface = loaded._interface
     lengths = sorted({min(interface.shape.lengths[0] if interface.shape else 2, length), length})
     if isinstance(recipe.model, GPT2):
+        if interface.takes_position and not recipe.kv_cache:  # a padded prompt tests the position
+            lengths = sorted({*lengths, length // 2 + 1})
+        if isinstance(interface.shape, Buckets):  # each is a graph of its own
+            lengths = sorted({*lengths, *(n for n in interface.shape.lengths if n < length)})
         ids = example_ids(recipe.model.vocab_size, length)
         expected = graphs.reference_logits(recipe.model, ids)  # causal, so it serves every prefix
         for count in lengths:
-            actual = torch.from_numpy(loaded._logits(ids[:count]))
-            yield from zip(actual.split(16), expected[:count].split(16), strict=True)
+            actual = torch.from_numpy(loaded._logits(ids[:count], every_row=True))
+            yield from zip(
+                actual.split(16), expected[count - len(actual) : count].split(16), strict=True
+            )
         return
     for count in lengths:
         inputs = example_inputs(recipe.inputs, count)
@@ -71,7 +79,7 @@ def _pairs(loaded: Loaded, recipe: Recipe, length: int) -> Iterator[tuple[Tensor
         yield from zip(outputs, originals, strict=True)
 
 
-def _judge(pairs: Iterator[tuple[Tensor, Tensor]]) -> dict[str, Any]:
+def _judge(pairs: Iterator[tuple[Tensor, Tensor]], tolerance: float) -> dict[str, Any]:
     errors, scales = [0.0], [0.0]
     for ours, theirs in pairs:
         if ours.squeeze().shape != theirs.squeeze().shape:
@@ -83,7 +91,7 @@ def _judge(pairs: Iterator[tuple[Tensor, Tensor]]) -> dict[str, Any]:
     error = float(np.max(errors))
     if not np.isfinite(error):
         return {"error": 'The outputs are not finite: trace the package, or try precision="fp32".'}
-    if error > TOLERANCE * max(scales):
+    if error > tolerance * max(scales):
         wrong = f"The package differs from PyTorch by {error:.3g}, more than rounding explains."
         return {"max_logit_error": error, "error": wrong}
     return {"max_logit_error": error}

@@ -7,12 +7,13 @@ from typing import Any
 import ipywidgets as widgets
 
 from gptlab.errors import GptlabError
-from gptlab.files import MB
+from gptlab.files import megabytes
 from gptlab.runtimes.base import RUNTIMES, LoadOptions
-from gptlab.spec import prompts
+from gptlab.spec import budgets, prompts
+from gptlab.spec.formats import FORMATS
 from gptlab.spec.model import GPT2
-from gptlab.spec.recipe import CHOICES, Recipe
-from gptlab.spec.shapes import Enumerated, Range, Shape, Static
+from gptlab.spec.recipe import CHOICES, COMPRESSION, Recipe
+from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
 from gptlab.study.measure import Point
 from gptlab.ui.display import escaped
 
@@ -28,8 +29,14 @@ STRATEGIES = {
     "static": ("length",),
     "range": ("bounds", "default"),
     "enumerated": ("lengths",),
+    "buckets": ("lengths",),
 }
-UNSET = {"target": "the oldest that works"}
+OPTIONS = [name for name in CHOICES if name != "format"]  # which follows from the runtime
+UNSET = {
+    "precision": "the format's own",
+    "target": "the oldest that works",
+    "weights": "uncompressed",
+}
 IDS, TEXT = "464 3290 318 257 922 3290", "The quickest way to run out of memory on a phone is"
 ERROR = '<span style="color:var(--jp-error-color1)">{}</span>'
 
@@ -55,12 +62,15 @@ class Controls:
                 "default": widgets.Text(placeholder="the upper bound"),
                 "lengths": widgets.Text("10, 20, 30, 40, 50, 60"),
                 "prompt": widgets.Textarea(IDS, rows=3),
+                "budget": widgets.Combobox(
+                    value="keyboard", options=[*budgets.known()], placeholder="MB"
+                ),
             },
             "Package": {
                 "runtime": widgets.Dropdown(
                     options=RUNTIMES.keys(), value=LoadOptions().resolved("coreml").runtime
                 ),
-                **{name: _dropdown(name) for name in CHOICES},
+                **{name: _dropdown(name) for name in OPTIONS},
             },
         }
         self.fields = {name: field for group in groups.values() for name, field in group.items()}
@@ -101,13 +111,29 @@ class Controls:
         if self["strategy"] == "range":
             lower, upper = self["bounds"]
             return Range(lower, upper, next(iter(_numbers(self["default"])), None))
-        return Enumerated(_numbers(self["lengths"]))
+        return (Buckets if self["strategy"] == "buckets" else Enumerated)(_numbers(self["lengths"]))
+
+    @property
+    def budget_mb(self) -> float | None:
+        return budgets.in_mb(self["budget"]) if self["budget"].strip() else None
+
+    def adopt(self, recipe: Recipe) -> None:
+        """Set the form to a suggested package."""
+        assert recipe.shape
+        runtime = LoadOptions().resolved(recipe.format).runtime
+        if isinstance(recipe.shape, Buckets):
+            shape = {"strategy": "buckets", "lengths": ", ".join(map(str, recipe.shape.lengths))}
+        else:
+            shape = {"strategy": "static", "length": str(recipe.shape.longest)}
+        for name, value in (shape | recipe.options | {"runtime": runtime}).items():
+            if name in self.fields:
+                self.fields[name].value = "" if value is None else value
 
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `compare`, without those that are at their defaults."""
         chosen = {
-            name: self[name] for name in CHOICES if self[name] not in ("", getattr(Recipe, name))
+            name: self[name] for name in OPTIONS if self[name] not in ("", getattr(Recipe, name))
         }
         return chosen | {"runtime": self["runtime"], "prompt": self["prompt"].strip() or None}
 
@@ -164,20 +190,22 @@ class Controls:
             if not self.checkpoint:
                 raise GptlabError("Name a hub model, a folder or a config.json.")
             return "Its config is read when you press Run."
-        count, width = self.model.parameters, 2 if self["precision"] == "fp16" else 4
-        size = f"{width * count / MB:,.1f} MB in {self['precision']} (planned)"
+        usual = FORMATS[RUNTIMES[self["runtime"]]].precisions[0]
+        count, kind = self.model.parameters, self["weights"] or self["precision"] or usual
+        bits = COMPRESSION[kind][1] if self["weights"] else int(kind[2:])
+        size = f"about {megabytes(count * bits / 8)} in {kind} (planned)"
         return f"{count:,} {'' if self.checkpoint else 'random '}parameters, {size}"
 
     def _check_input(self) -> str:
         Recipe(self.model, self.shape)
         if self["prompt"].strip() and not self.checkpoint:
             prompts.encode(self["prompt"], vocab_size=self["vocab_size"])
-        return str(self.shape)
+        return f"{self.shape}, in {self.budget_mb:g} MB" if self.budget_mb else str(self.shape)
 
     def _check_package(self) -> str:
         point = Point.of(self.model, self.shape, self.options | {"prompt": None})
-        point.trial.load.resolved("coreml")
-        return f"Needs {point.recipe.target} or later."
+        point.trial.load.resolved(point.recipe.format)
+        return f"Needs {point.recipe.target} or later." if point.recipe.target else "For Android."
 
 
 def _dropdown(option: str) -> widgets.Dropdown:

@@ -16,13 +16,17 @@ from gptlab import files, workers
 from gptlab.device.readings import read_readings
 from gptlab.errors import GptlabError
 from gptlab.spec.model import GPT2
+from gptlab.spec.recipe import TARGETS
 from gptlab.spec.shapes import Shape
 from gptlab.study import measure
+from gptlab.study.advice import Advice, advise
 from gptlab.study.run import Run
 from gptlab.study.study import Study
-from gptlab.ui import studies
+from gptlab.ui import remedies, studies
 from gptlab.ui.controls import ERROR, POST, Controls
 from gptlab.ui.display import Bundle, block, code, escaped, table
+
+STAGES = 3  # converting, measuring, verifying
 
 
 class Explorer:
@@ -30,19 +34,21 @@ class Explorer:
 
     def __init__(self) -> None:
         self._runs: list[tuple[Run, str]] = []  # each with the lines that reproduce it
+        self._advice: Advice | None = None
+        self._limit_mb: float | None = None
         self._job: workers.Job | None = None
         self._handles: list[Any] = []
         self._shown: list[Bundle] = []
         self._drawing = threading.RLock()
         self._readings = read_readings(files.DATA / "post_readings.csv")
-        self._controls = Controls(self._enable)
+        self._controls = Controls(self._on_change)
 
         self._buttons = {
             name: widgets.Button(description=name, layout={"width": "auto", "padding": "0 18px"})
-            for name in ("Run", "Cancel", "Remove", "Export report")
+            for name in ("Run", "Suggest", "Cancel", "Remove", "Export report")
         }
         self._buttons["Run"].button_style = "primary"
-        actions = (self._start, self.cancel, self._remove, self._export)
+        actions = (self._start, self._suggest, self.cancel, self._remove, self._export)
         for button, action in zip(self._buttons.values(), actions, strict=True):
             button.on_click(lambda _, action=action: action())
         self._progress = widgets.IntProgress(layout={"width": "120px", "display": "none"})
@@ -90,22 +96,35 @@ class Explorer:
         listed = [self._controls.shape] if shapes is None else list(shapes)
         options = self._controls.options
 
+        return self._in_background(lambda model: self._compare(model, listed, options), len(listed))
+
+    def _compare(self, model: GPT2, shapes: list[Shape], options: dict[str, Any]) -> str:
+        finished: dict[int, Run] = {}
+        waiting = list(enumerate(shapes))
+
+        def done(index: int, run: Run) -> None:
+            finished[index] = run
+            while waiting and waiting[0][0] in finished:  # in the order asked for
+                index, shape = waiting.pop(0)
+                self._add(finished[index], _lines(model, shape, options))
+
+        measure.run_points([measure.Point.of(model, shape, options) for shape in shapes], done)
+        return "Done."
+
+    def _suggest(self) -> Future[None]:
+        """Advise for the form's budget, longest length and target, then run what is best."""
+        form = self._controls
+        question = (form["budget"], form.shape.longest, form["target"] or TARGETS[0])
+
         def work(model: GPT2) -> str:
-            finished: dict[int, Run] = {}
-            waiting = list(enumerate(listed))
+            self._advice = advise(model, *question)
+            self._draw()
+            form.adopt(self._advice.best.recipe)
+            return self._compare(model, [form.shape], form.options)
 
-            def done(index: int, run: Run) -> None:
-                finished[index] = run
-                while waiting and waiting[0][0] in finished:  # in the order asked for
-                    index, shape = waiting.pop(0)
-                    self._add(finished[index], _lines(model, shape, options))
+        return self._in_background(work, packages={"iOS15": 2, "iOS18": 7}.get(question[2], 4))
 
-            measure.run_points([measure.Point.of(model, shape, options) for shape in listed], done)
-            return "Done."
-
-        return self._in_background(work, stages=3 * len(listed))
-
-    def _in_background(self, work: Callable[[GPT2], str], stages: int) -> Future[None]:
+    def _in_background(self, work: Callable[[GPT2], str], packages: int) -> Future[None]:
         if self._job:
             raise GptlabError("The explorer is busy: wait for its run, or cancel it.")
         checkpoint, sizes = self._controls.checkpoint, self._controls.model
@@ -126,10 +145,11 @@ class Explorer:
                 status = ERROR.format(escaped(error))
             self._job, self._status.value = None, status
             self._enable()
+            self._draw(everything=True)
             future.set_result(None)
 
         self._job = workers.Job(report)
-        self._progress.value, self._progress.max = 0, stages + 1
+        self._progress.value, self._progress.max = 0, STAGES * packages + 1
         self._status.value = "Starting…"
         self._enable()
         threading.Thread(target=attend, args=[self._job], daemon=True).start()
@@ -161,21 +181,31 @@ class Explorer:
         except GptlabError as error:
             self._status.value = ERROR.format(escaped(error))
 
+    def _on_change(self) -> None:
+        self._enable()
+        if self._controls.is_valid and self._limit_mb != self._controls.budget_mb:
+            self._limit_mb = self._controls.budget_mb
+            self._draw()
+
     def _enable(self) -> None:
         busy = self._job is not None
         self._buttons["Run"].disabled = busy or not self._controls.is_valid
+        self._buttons["Suggest"].disabled = (
+            self._buttons["Run"].disabled or not self._controls["budget"]
+        )
         self._buttons["Cancel"].disabled = not busy
         self._buttons["Remove"].disabled = self._buttons["Export report"].disabled = not self._runs
         self._progress.layout.display = None if busy else "none"
 
     def _draw(self, everything: bool = False) -> None:
-        """Refill the displays whose content changed. The form's own is left alone while in use."""
+        """Refill the displays whose content changed."""
         with self._drawing:
             if not self._handles:
                 return
             before, self._shown = self._shown, self._everything()
             for handle, old, new in zip(self._handles, before, self._shown, strict=True):
-                if everything or old != new:
+                is_form = handle is self._handles[0]  # redrawing it would take the cursor away
+                if everything or (old != new and not is_form):
                     handle.update(new, raw=True)
 
     def _everything(self) -> list[Bundle]:
@@ -189,7 +219,8 @@ class Explorer:
         index = min(self._focus.value or 0, len(self._runs) - 1)
         run, lines = self._runs[index] if self._runs else (None, "")
         recipe = block(f"<p>To reproduce run {index + 1}:</p>{code(lines)}" if run else "")
-        return [*studies.page(self.study, focus=run), recipe]
+        advice = remedies.summary(self._advice) if self._advice else block("")
+        return [advice, *studies.page(self.study, self._limit_mb, run), recipe]
 
 
 def _lines(model: GPT2, shape: Shape, options: dict[str, Any]) -> str:

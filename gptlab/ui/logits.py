@@ -21,7 +21,7 @@ def figure(view: LogitsView, name: str) -> Figure:
     )
     grid.update_annotations(font_size=13)
     made = display.figure(f"Logits of {name}", 500, grid, showlegend=False, margin={"t": 80})
-    tokens = [f"{index}: {plain(item.token)}" for index, item in enumerate(predictions)]
+    tokens = [plain(item.token) for item in predictions]
 
     def top(position: int) -> dict[str, list[object]]:
         names, chances = zip(*predictions[position].top, strict=True)

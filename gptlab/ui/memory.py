@@ -1,6 +1,7 @@
 """A study's memory: curves aligned by phase, and peaks as bars."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def labels(runs: Sequence[Run]) -> list[str]:
     several_models = len({run.model for run in runs} - {None}) > 1
     names = []
     for number, run in enumerate(runs, 1):
-        peers = [o.settings for o in runs if (o.model, o.source) == (run.model, run.source)]
+        peers = [o.settings for o in runs if (o.model, o.origin) == (run.model, run.origin)]
         differs = [
             f"{key}={value}"
             for key, value in run.settings.items()
@@ -162,6 +163,36 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         hovertemplate="%{x:.1f} MB",
     )
     made.update_layout(uniformtext={"minsize": 10, "mode": "hide"})
+    return with_limit(made, limit_mb, made.add_vline)
+
+
+def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
+    """From each run to the next: what changed, and what that saves of the planned total."""
+    if not runs or any(run.planned_expanded is None for run in runs):
+        raise GptlabError(
+            "A waterfall needs a plan for every run: leave out readings and failures."
+        )
+    totals = [((run.planned_expanded or 0) + (run.planned_activations or 0)) / MB for run in runs]
+    names = [f"{runs[0].shape}"]
+    for before, after in pairwise({"shape": run.shape} | run.settings for run in runs):
+        changed = [f"{key}={value}" for key, value in after.items() if before.get(key) != value]
+        names.append(", ".join(changed).removeprefix("shape="))
+    steps = [totals[0], *np.diff(totals), totals[-1]]
+    title = "What each step saves: weights, states and activations (planned)"
+    made = by_row(title, [*map(plain, names), "what is left"], 36, margin_t=60)
+    made.add_waterfall(
+        x=steps,
+        measure=["absolute", *["relative"] * (len(runs) - 1), "total"],
+        text=[f"{step:.1f}" for step in steps],
+        textposition="outside",
+        cliponaxis=False,
+        orientation="h",
+        decreasing_marker_color=display.GREEN,
+        increasing_marker_color=display.ORANGE,
+        totals_marker_color=display.BLUE,
+        connector_line={"color": display.GREY, "width": 1},
+        hoverinfo="text",
+    )
     return with_limit(made, limit_mb, made.add_vline)
 
 

@@ -20,7 +20,7 @@ from gptlab.ui.display import CONFIG, PLOTLY, Bundle, block, escaped
 
 # JupyterLab's own export is given the same two settings.
 EXPORTER = {
-    "extra_template_basedirs": [str(Path(__file__).parent / "templates")],  # before the name
+    "extra_template_basedirs": str(Path(__file__).parent / "templates"),
     "template_name": "offline",
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gptlab.errors import GptlabError, require_choice
+from gptlab.spec import budgets
 from gptlab.study.run import Run
 from gptlab.study.study import REMARKS, Study
 from gptlab.ui import display, logits, memory
@@ -12,16 +13,21 @@ PORTABLE = (
     "The portable runtime maps its weights, so its load phase is nearly flat for every strategy, "
     "and the weights count as mapped memory, not as footprint. Its figures are not Core ML's."
 )
-KINDS = {"curves": memory.curves, "bars": memory.bars, "split": memory.split}
+KINDS = {
+    "curves": memory.curves,
+    "bars": memory.bars,
+    "split": memory.split,
+    "waterfall": memory.waterfall,
+}
 
 
-def plot(study: Study, kind: str | None, limit_mb: float | None) -> Figure:
+def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure:
     runs = study.runs
     if kind is None:
         kind = "curves" if runs and all(run.curve for run in runs) else "bars"
     require_choice("kind", kind, (*KINDS, "logits"))
     if kind != "logits":
-        return KINDS[kind](runs, limit_mb)
+        return KINDS[kind](runs, None if limit_mb is None else budgets.in_mb(limit_mb))
     if not (prompted := [run for run in runs if run.logits]):
         raise GptlabError("No run has logits: measure or compare with prompt=.")
     return _logits(prompted[-1])
@@ -78,6 +84,8 @@ def _remarks(runs: Sequence[Run]) -> str:
         for phase in run.curve:
             if phase.output:
                 summary = escaped(f"Output of {name} during {phase.name}")
-                parts.append(f"<details><summary>{summary}</summary>{code(phase.output)}</details>")
+                parts.append(
+                    f"<details {'open' if run.error else ''}><summary>{summary}</summary>{code(phase.output)}</details>"
+                )
     hosts = {f"Measured on {r.host} with {r.versions}." for r in runs if r.host and r.versions}
     return "".join(parts + [f"<div><small>{escaped(host)}</small></div>" for host in sorted(hosts)])

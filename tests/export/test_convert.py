@@ -3,21 +3,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import POST, POST_SHAPES, TINY, error, expected, ids_for, portable, python, refused
+from support import (
+    POST,
+    POST_SHAPES,
+    SETTINGS,
+    TINY,
+    error,
+    expected,
+    ids_for,
+    portable,
+    python,
+    refused,
+)
 
 import gptlab as gl
 from gptlab import workers
 from gptlab.export import convert
-
-SETTINGS = {
-    "activation_function": "relu",
-    "layer_norm_epsilon": 0.1,
-    "scale_attn_weights": False,
-    "scale_attn_by_inverse_layer_idx": True,
-    "reorder_and_upcast_attn": True,
-    "tie_word_embeddings": False,
-    "n_inner": 24,
-}
+from gptlab.files import DATA
 
 
 @pytest.mark.parametrize("shape", POST_SHAPES, ids=str)
@@ -60,7 +62,7 @@ def test_ids_past_16_bits_find_their_rows():
 
 
 def test_distilgpt2_agrees_with_transformers(distilgpt2):
-    passage = (gl.DATA / "passage.txt").read_text()
+    passage = (DATA / "passage.txt").read_text()
     ids = distilgpt2.tokenizer().encode(passage)[:256]
     ours = portable(gl.convert(distilgpt2, gl.Static(256))).logits(ids)
     assert np.mean(ours.argmax(-1) == expected(distilgpt2, ids).argmax(-1)) >= 0.97
@@ -83,9 +85,8 @@ def test_bad_requests_are_refused_before_converting(shape, options, message, emp
 
 def test_converting_leaves_nothing_in_the_temporary_folder(tmp_path, empty_cache, monkeypatch):
     (scratch := tmp_path / "tmp").mkdir()
-    environment = (*convert.WORKER.environment, ("TMPDIR", str(scratch)))
-    monkeypatch.setattr(convert, "WORKER", replace(convert.WORKER, environment=environment))
-    assert workers.call(convert.WORKER, tempfile.gettempdir) == str(scratch)
+    monkeypatch.setattr(convert, "ENVIRONMENT", (*convert.ENVIRONMENT, ("TMPDIR", str(scratch))))
+    assert workers.call(convert.worker(), tempfile.gettempdir) == str(scratch)
     before = set(scratch.rglob("*"))
     for length in range(1, 21):
         gl.convert(TINY, gl.Static(length))

@@ -59,7 +59,7 @@ def test_a_shape_that_depends_on_values_is_refused(tmp_path):
 
 
 def test_a_reading_far_above_the_plan_is_unexplained():
-    readings = gl.read_readings(gl.DATA / "post_readings.csv")
+    readings = gl.read_readings("post_readings.csv")
     assert readings.table().unexplained_mb.isna().all()
     table = (gl.compare(POST, [gl.Range(1, 64)], runtime="portable") + readings).table()
     (row,) = table[(table.source == "reported") & table.unexplained_mb.notna()].itertuples()

@@ -18,7 +18,7 @@ def test_compare_gives_a_measured_row_a_shape_in_order(study):
 
 def test_the_logits_view_holds_the_references_favourites(study):
     predictions = study.runs[0].logits.predictions
-    assert [p.token for p in predictions] == ["1", "2", "3"]
+    assert [p.token for p in predictions] == ["0: 1", "1: 2", "2: 3"]
     assert [int(p.top[0][0]) for p in predictions] == expected(TINY, [1, 2, 3]).argmax(-1).tolist()
 
 

@@ -5,7 +5,7 @@ import gptlab as gl
 
 
 def test_a_saved_study_opens_whole(study, tmp_path):
-    both = study + gl.read_readings(gl.DATA / "post_readings.csv")
+    both = study + gl.read_readings("post_readings.csv")
     assert gl.Study.load(both.save(tmp_path / "a.json")).runs == both.runs
 
 

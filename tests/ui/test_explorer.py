@@ -69,3 +69,12 @@ def test_a_checkpoint_that_cannot_be_read_is_explained(explorer, tmp_path):
     asyncio.run(explorer.run())
     assert "config.json" in explorer._status.value
     assert not explorer._buttons["Run"].disabled
+
+
+def test_suggest_sets_the_form_and_runs_the_best(explorer):
+    choose(explorer, n_embd=16, vocab_size=100, prompt="1 2", strategy="range", budget="widget")
+    explorer._suggest().result()
+    form = explorer._controls
+    assert (form.shape, form["logits"], form["target"]) == (gl.Static(512), "last", "iOS15")
+    page = str(explorer._page())
+    assert "Ship static 512" in page and "limit: 30 MB" in page

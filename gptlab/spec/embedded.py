@@ -1,0 +1,63 @@
+"""An interface as JSON, for the formats that cannot declare one. Add fields only with defaults."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from gptlab.errors import GptlabError
+from gptlab.spec import shapes
+from gptlab.spec.inputs import Dimension, InputSpec
+from gptlab.spec.interface import Interface, Stamp
+
+FILE_NAME = "gptlab.json"
+
+
+@dataclass(frozen=True)
+class _Input:
+    name: str
+    shape: list[int | str | None] | None  # a flexible size as it prints: "range 1-64"
+    dtype: str
+
+
+@dataclass(frozen=True)
+class _Header:
+    functions: dict[str, list[_Input]]
+    outputs: list[str]
+    stamp: Stamp
+    vocab_size: int | None
+
+
+def dumps(interface: Interface, outputs: list[str]) -> str:
+    def saved(spec: InputSpec) -> _Input:
+        sizes = [str(size) if isinstance(size, shapes.Shape) else size for size in spec.shape or ()]
+        return _Input(spec.name, None if spec.shape is None else sizes, spec.dtype)
+
+    functions = {name: list(map(saved, inputs)) for name, inputs in interface.functions.items()}
+    header = _Header(functions, outputs, interface.stamp, interface.vocab_size)
+    return msgspec.json.encode(header).decode()
+
+
+def loads(text: bytes) -> tuple[Interface, list[str]]:
+    """The interface and the outputs' names. Raises `ValueError` if they are damaged."""
+
+    def dimension(size: int | str | None) -> Dimension:
+        if not isinstance(size, str):
+            return size
+        if not isinstance(parsed := shapes.parse(size), shapes.Range | shapes.Enumerated):
+            raise ValueError(f"{size!r} is no size")
+        return parsed
+
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        functions = {
+            name: tuple(
+                InputSpec(item.name, item.shape and list(map(dimension, item.shape)), item.dtype)
+                for item in inputs
+            )
+            for name, inputs in header.functions.items()
+        }
+    except (msgspec.DecodeError, GptlabError) as error:
+        raise ValueError(error) from None
+    if not functions:
+        raise ValueError("it names no function")
+    return Interface(functions, header.stamp, header.vocab_size), header.outputs
