@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gptlab.device.logs import read_log as read_log
     from gptlab.device.readings import read_readings as read_readings
     from gptlab.errors import GptlabError as GptlabError
     from gptlab.export.convert import convert as convert
@@ -41,6 +42,7 @@ _PUBLIC = {
     "study.plans": ["plan"],
     "study.advice": ["advise"],
     "study.quality": ["quality"],
+    "device.logs": ["read_log"],
     "device.readings": ["read_readings"],
     "ui.explorer": ["Explorer"],
 }

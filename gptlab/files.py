@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ _ROOT = _HERE if (_HERE / "data").is_dir() else _HERE.parent  # a wheel, or a ch
 DATA = _ROOT / "data"
 NOTEBOOKS = _ROOT / "notebooks"
 
+_BINARY = re.compile(rb"\0|%PDF-|\x1f\x8b|\x89PNG")
 LFS_POINTER = b"version https://git-lfs"
 
 
@@ -52,6 +54,13 @@ def read_bytes(path: Path, limit_mb: int) -> bytes:
     return data
 
 
+def read_text(path: Path, limit_mb: int) -> str:
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with path.open("rb") as file:
+            decode(file.read(4096), str(path))  # a binary file is refused before it is read
+    return decode(read_bytes(path, limit_mb), str(path))
+
+
 def decode(data: bytes, name: str) -> str:
     """Text in any usual encoding, with plain newlines."""
     head = data[:4096]
@@ -63,7 +72,7 @@ def decode(data: bytes, name: str) -> str:
         text = data.decode("utf-16-le", "replace")
     elif head[::2].count(0) > 0.4 * len(head) and not head[1::2].count(0):
         text = data.decode("utf-16-be", "replace")
-    elif b"\0" in head.rstrip(b"\0"):
+    elif b"\0" in head.rstrip(b"\0") or _BINARY.match(head):
         raise GptlabError(f"{name} is a binary file: save or export it as text.")
     else:
         text = _decode_bytewise(data)

@@ -47,6 +47,9 @@ COLUMNS: dict[str, tuple[dict[str, int] | None, str]] = {
 }
 FIGURES = {name for name, (units, _) in COLUMNS.items() if units} - {"time", "sampled_ms"}
 SETTINGS = ("compute_units", *OPTIONS)
+LAUNCH = [
+    name for name, (units, _) in COLUMNS.items() if not units and name not in ("phase", "error")
+]
 HEADER_ROWS = 50
 Row = dict[str, Any]
 
@@ -71,11 +74,7 @@ def read_readings(path: files.AnyPath) -> Study:
     launches = defaultdict(list)
     for row in rows:
         if "footprint" in row and "time" in row:
-            launches[
-                tuple(
-                    row.get(k) for k in COLUMNS if not COLUMNS[k][0] and k not in ("phase", "error")
-                )
-            ].append(row)
+            launches[tuple(map(row.get, LAUNCH))].append(row)
         else:
             runs.append(_run({"settled": row.get("footprint")} | row))
     return Study(runs + [_curve(samples) for samples in launches.values()])
@@ -157,6 +156,8 @@ def _curve(samples: list[Row]) -> Run:
         phases[row.get("phase", "load").lower()].append((row["time"], row["footprint"]))
     baseline = phases["baseline"][0][1] if "baseline" in phases else 0
     is_whole = phases.pop("done", None) or "launch" not in samples[0]
+    if not phases:
+        raise GptlabError("A launch has no samples before its end: remove its last row.")
     curve = []
     for name, points in phases.items():
         times, values = np.array(points).T - [[points[0][0]], [baseline]]

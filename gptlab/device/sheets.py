@@ -12,7 +12,7 @@ from pathlib import Path
 from gptlab import files
 from gptlab.errors import GptlabError
 
-LIMIT_MB, MAX_COLUMNS = 32, 200
+LIMIT_MB, MAX_COLUMNS = 128, 200
 MEMORY = {"b": 1, "byte": 1, "bytes": 1} | {
     prefix + suffix: 1024**power
     for power, prefix in enumerate("kmg", 1)
@@ -21,6 +21,7 @@ MEMORY = {"b": 1, "byte": 1, "bytes": 1} | {
 TIME = {"ms": 1, "msec": 1, "milliseconds": 1, "s": 1000, "sec": 1000, "seconds": 1000}
 BLANK = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "unknown"}
 QUANTITY = re.compile(r"[~≈+]?\s*(-?[0-9.,](?:[0-9.,]|[ '’](?=\d{3}))*)(e[+-]?\d{1,2})?\s*([a-z]*)")
+FORMULAS = ("=", "+", "-", "@")
 EITHER = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a fraction or a thousand
 
 
@@ -33,6 +34,7 @@ class Cell:
     @property
     def text(self) -> str:
         text = " ".join(str(self.value).replace("\ufeff", "").split())
+        text = text[1:] if inert(text[1:]) == text else text
         return "" if text.lower() in BLANK else text
 
     def refuse(self, reason: str) -> GptlabError:
@@ -72,6 +74,11 @@ class Cell:
         return value
 
 
+def inert(text: str) -> str:
+    """A cell that a spreadsheet shows as text and never runs as a formula."""
+    return f"'{text}" if text.lstrip().startswith(FORMULAS) else text
+
+
 Grid = Iterator[list[Cell]]
 
 
@@ -102,8 +109,8 @@ def _sheets(data: bytes) -> list[list[tuple[object, ...]]]:
 
     try:
         unpacked = sum(item.file_size for item in zipfile.ZipFile(io.BytesIO(data)).infolist())
-        if unpacked > 4 * LIMIT_MB * files.MB:
-            raise ValueError(f"it unpacks to over {4 * LIMIT_MB} MB")
+        if unpacked > LIMIT_MB * files.MB:
+            raise ValueError(f"it unpacks to over {LIMIT_MB} MB")
         book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers declare a wrong size

@@ -31,7 +31,7 @@ def _exported(recipe: Recipe, inputs: tuple[InputSpec, ...]) -> torch.export.Exp
     """Memory is planned for the example's size where no bound is kept, so it is the longest."""
     longest = max((size.longest for spec in inputs for size in spec.flexible), default=1)
     example = tuple(map(torch.from_numpy, example_inputs(inputs, longest).values()))
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for spec, tensor in zip(inputs, example, strict=True):
         sizes: Any = enumerate(spec.shape or ())
         shapes[tensor] = {

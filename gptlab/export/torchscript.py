@@ -1,7 +1,7 @@
 """Write a `.ptl` for PyTorch's lite interpreter. Runs in a worker."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,21 @@ from gptlab.spec.recipe import Recipe
 
 
 def write(recipe: Recipe, path: Path, parent: None) -> None:
-    names, graph = graphs.output_names(recipe), graphs.module(recipe)
-    if isinstance(graph, graphs.Flat):
-        graph.model = _scripted_if_wanted(graph.model, recipe)
+    graph: Any = graphs.module(recipe)
+    if isinstance(graph, graphs.Flat) and not recipe.print_shapes:
+        with suppress(
+            Exception
+        ):  # scripting keeps branches, but much that traces cannot be scripted
+            graph.model = torch.jit.script(graph.model)
+    try:
+        names = graphs.output_names(recipe)
+    except GptlabError:  # the sizes that were guessed for an unbounded input need not suit it
+        if not (isinstance(graph.model, torch.jit.ScriptModule) and recipe.interface.shape is None):
+            raise
+        method: Any = graph.model.forward
+        returns = method.schema.returns[0].type.containedTypes()
+        _save(graph.model, recipe, [f"output_{i}" for i in range(len(returns))] or ["output"], path)
+        return
     with ExitStack() as hooks:  # a warm worker keeps its model, which must not go on printing
         if recipe.print_shapes:
             hooks.enter_context(graph.register_forward_pre_hook(partial(_before, recipe)))
@@ -26,8 +38,14 @@ def write(recipe: Recipe, path: Path, parent: None) -> None:
             for name, block in _blocks(graph.get_submodule("model")):
                 hooks.enter_context(block.register_forward_hook(partial(_after, name)))
         traced = torch.jit.trace(_Called(graph), graphs.example(recipe), check_trace=False)
-    header = {embedded.FILE_NAME: embedded.dumps(recipe.interface, names)}
-    traced._save_for_lite_interpreter(str(path), _extra_files=header)
+    if any(spec.shape is None for spec in recipe.inputs):
+        _require_any_rank(traced, graph, recipe)
+    _save(traced, recipe, names, path)
+
+
+def _save(script: Any, recipe: Recipe, outputs: list[str], path: Path) -> None:
+    header = {embedded.FILE_NAME: embedded.dumps(recipe.interface, outputs)}
+    script._save_for_lite_interpreter(str(path), _extra_files=header)
 
 
 class _Called(nn.Module):
@@ -41,22 +59,19 @@ class _Called(nn.Module):
         return self.graph(*inputs)
 
 
-def _scripted_if_wanted(model: nn.Module, recipe: Recipe) -> nn.Module:
-    """Scripting keeps the branches that a trace would fix, but its blocks take no hooks."""
-    open_ranks = [spec.name for spec in recipe.inputs if spec.shape is None]
-    if recipe.print_shapes and not open_ranks:
-        return model
+def _require_any_rank(traced: Any, graph: nn.Module, recipe: Recipe) -> None:
+    pairs = zip(recipe.inputs, graphs.example(recipe), strict=True)
+    inputs = [x.expand(2, 3, -1) if spec.shape is None else x for spec, x in pairs]
     try:
-        scripted: nn.Module = torch.jit.script(model)
-    except OSError:  # a class from a notebook has no source file to compile
-        return model
-    except Exception as error:  # the compiler raises half a dozen types
-        if open_ranks:
-            raise GptlabError(
-                f"The dynamic rank of {open_ranks[0]} needs a module that can be scripted: {error}"
-            ) from None
-        return model
-    return scripted
+        expected = graph(*inputs)
+    except (RuntimeError, ValueError, IndexError):
+        return  # the module itself does not take this rank
+    try:
+        torch.testing.assert_close(traced(*inputs), expected, equal_nan=True)
+    except (AssertionError, RuntimeError):
+        raise GptlabError(
+            "Tracing fixed an input's rank: pass torch.jit.script(module) instead."
+        ) from None
 
 
 def _blocks(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:

@@ -112,7 +112,7 @@ def _weight_files(folder: Path) -> list[Path]:
 
 def _config(path: Path) -> dict[str, Any]:
     try:
-        config = json.loads(files.decode(files.read_bytes(path, limit_mb=16), str(path)))
+        config = json.loads(files.read_text(path, limit_mb=16))
     except (ValueError, RecursionError) as error:
         raise GptlabError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(config, dict):

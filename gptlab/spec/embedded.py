@@ -51,7 +51,11 @@ def loads(text: bytes) -> tuple[Interface, list[str]]:
         header = msgspec.json.decode(text, type=_Header)
         functions = {
             name: tuple(
-                InputSpec(item.name, item.shape and list(map(dimension, item.shape)), item.dtype)
+                InputSpec(
+                    item.name,
+                    None if item.shape is None else list(map(dimension, item.shape)),
+                    item.dtype,
+                )
                 for item in inputs
             )
             for name, inputs in header.functions.items()

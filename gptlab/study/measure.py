@@ -142,6 +142,7 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
         )
     with suppress(workers.WorkerError):  # what cannot be planned can still be measured
         found |= workers.call(convert.worker(source.format), _planned, source, length)
+    checkpoint = getattr(recipe and recipe.model, "_checkpoint", None)
     run = Run(
         interface.stamp.model or source.path.stem,
         shape,
@@ -152,6 +153,8 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
         host.versions(),
         interface.stamp.settings | trial.settings,
         package_bytes=files.size_of(source.path),
+        checkpoint=checkpoint.source if checkpoint else None,
+        path=None if recipe else str(source.path),
         curve=curve,
     )
     return replace(run, **figures(curve), **found)

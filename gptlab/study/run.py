@@ -58,6 +58,8 @@ class Run:
     max_logit_error: float | None = None
     error: str | None = None
     note: str | None = None
+    checkpoint: str | None = None  # with the settings, what converts the package again
+    path: str | None = None  # or else where the user keeps it
     curve: list[Phase] = field(default_factory=list)
     logits: LogitsView | None = None
 

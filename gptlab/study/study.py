@@ -80,7 +80,7 @@ class Study:
     @classmethod
     def load(cls, path: files.AnyPath) -> "Study":
         path = files.absolute(path)
-        text = files.decode(files.read_bytes(path, limit_mb=512), str(path))
+        text = files.read_text(path, limit_mb=512)
         try:
             header = msgspec.json.decode(text, type=_Header)
             if header.format != FORMAT or header.version < 1:
@@ -105,6 +105,17 @@ class Study:
         from gptlab.ui import report, studies
 
         return report.write("gptlab study", studies.page(self), path)
+
+    def device_kit(
+        self, folder: files.AnyPath, *, defaults: Iterable[int] = (), overwrite: bool = False
+    ) -> Path:
+        """Write a Swift package that measures these runs' packages on a phone or a Mac.
+
+        Each range is also tried with each of `defaults` as its default length.
+        """
+        from gptlab.device import kit
+
+        return kit.write(self.runs, files.absolute(folder), list(defaults), overwrite)
 
     def _ipython_display_(self) -> None:
         from gptlab.ui import studies

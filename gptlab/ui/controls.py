@@ -15,7 +15,7 @@ from gptlab.spec.model import GPT2
 from gptlab.spec.recipe import CHOICES, COMPRESSION, Recipe
 from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
 from gptlab.study.measure import Point
-from gptlab.ui.display import escaped
+from gptlab.ui.display import ERROR, escaped
 
 POST, OWN_SIZES, OWN_CHECKPOINT = "the post's model", "your own sizes", "your own checkpoint"
 # A hub model's sizes are listed here so that choosing it needs no network until Run is pressed.
@@ -38,7 +38,6 @@ UNSET = {
     "weights": "uncompressed",
 }
 IDS, TEXT = "464 3290 318 257 922 3290", "The quickest way to run out of memory on a phone is"
-ERROR = '<span style="color:var(--jp-error-color1)">{}</span>'
 
 
 class Controls:

@@ -2,6 +2,8 @@
 
 import html
 import json
+import re
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +13,7 @@ from IPython.display import display
 
 Bundle = dict[str, Any]
 
+ERROR = '<span style="color:var(--jp-error-color1)">{}</span>'
 PLOTLY = "application/vnd.plotly.v1+json"
 CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"], "responsive": True}
 # Okabe and Ito's palette, without the black and the yellow that one theme or the other would hide.
@@ -81,7 +84,7 @@ def code(text: str) -> str:
     return f'<pre style="{style}">{escaped(text)}</pre>'
 
 
-def table(frame: pd.DataFrame) -> str:
+def table(frame: pd.DataFrame, rows: int = 60, align: str = "right") -> str:
     """Without its empty columns, and with no more digits than a reader wants."""
 
     def spell(value: Any) -> str:
@@ -93,11 +96,55 @@ def table(frame: pd.DataFrame) -> str:
     known = frame.dropna(axis=1, how="all").astype(object)
     cells = known.map(spell, na_action="ignore").fillna("")
     with pd.option_context("display.max_colwidth", None):
-        markup = cells.to_html(index=False, border=0, max_rows=60)
+        markup = cells.to_html(index=False, border=0, max_rows=rows)
     markup = markup.replace("<table", '<table style="table-layout:auto;margin-left:0"', 1)
+    markup = re.sub("<(t[dh])>", rf'<\1 style="text-align:{align}">', markup)
     return f'<div style="overflow-x:auto">{markup}</div>'
 
 
 def show(bundles: Iterable[Bundle]) -> None:
     for bundle in bundles:
         display(bundle, raw=True)
+
+
+class Live:
+    """A widget above a page of results, which any thread can refill in place.
+
+    JupyterLab shows the widget. An export shows the table of its settings that travels with it.
+    """
+
+    _widget: Any
+
+    def __init__(self) -> None:
+        self._handles: list[Any] = []
+        self._shown: list[Bundle] = []
+        self._drawing = threading.RLock()
+
+    def _settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _page(self) -> list[Bundle]:
+        """Always as many bundles, of which some may be empty."""
+        raise NotImplementedError
+
+    def _snapshot(self) -> list[Bundle]:
+        return [block(table(pd.DataFrame([self._settings()]))), *self._page()]
+
+    def _everything(self) -> list[Bundle]:
+        settings, *page = self._snapshot()
+        return [self._widget._repr_mimebundle_() | settings, *page]
+
+    def _ipython_display_(self) -> None:
+        with self._drawing:
+            self._shown = self._everything()
+            self._handles = [display(part, raw=True, display_id=True) for part in self._shown]
+
+    def _draw(self, everything: bool = False) -> None:
+        with self._drawing:
+            if not self._handles:
+                return
+            before, self._shown = self._shown, self._everything()
+            for handle, old, new in zip(self._handles, before, self._shown, strict=True):
+                is_widget = handle is self._handles[0]  # redrawing it would take the cursor away
+                if everything or (old != new and not is_widget):
+                    handle.update(new, raw=True)

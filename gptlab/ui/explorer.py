@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-import pandas as pd
-from IPython.display import display
 
 from gptlab import files, workers
 from gptlab.device.readings import read_readings
@@ -23,23 +21,21 @@ from gptlab.study.advice import Advice, advise
 from gptlab.study.run import Run
 from gptlab.study.study import Study
 from gptlab.ui import remedies, studies
-from gptlab.ui.controls import ERROR, POST, Controls
-from gptlab.ui.display import Bundle, block, code, escaped, table
+from gptlab.ui.controls import POST, Controls
+from gptlab.ui.display import ERROR, Bundle, Live, block, code, escaped
 
 STAGES = 3  # converting, measuring, verifying
 
 
-class Explorer:
+class Explorer(Live):
     """Pick a model and a shape strategy, run it, and compare it with earlier runs."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._runs: list[tuple[Run, str]] = []  # each with the lines that reproduce it
         self._advice: Advice | None = None
         self._limit_mb: float | None = None
         self._job: workers.Job | None = None
-        self._handles: list[Any] = []
-        self._shown: list[Bundle] = []
-        self._drawing = threading.RLock()
         self._readings = read_readings(files.DATA / "post_readings.csv")
         self._controls = Controls(self._on_change)
 
@@ -85,12 +81,7 @@ class Explorer:
         """Save the settings and the runs on screen as one self-contained report."""
         from gptlab.ui import report
 
-        return report.write("gptlab explorer", [self._snapshot(), *self._page()], path)
-
-    def _ipython_display_(self) -> None:
-        with self._drawing:
-            self._shown = self._everything()
-            self._handles = [display(part, raw=True, display_id=True) for part in self._shown]
+        return report.write("gptlab explorer", self._snapshot(), path)
 
     def _start(self, shapes: Iterable[Shape] | None = None) -> Future[None]:
         listed = [self._controls.shape] if shapes is None else list(shapes)
@@ -197,23 +188,8 @@ class Explorer:
         self._buttons["Remove"].disabled = self._buttons["Export report"].disabled = not self._runs
         self._progress.layout.display = None if busy else "none"
 
-    def _draw(self, everything: bool = False) -> None:
-        """Refill the displays whose content changed."""
-        with self._drawing:
-            if not self._handles:
-                return
-            before, self._shown = self._shown, self._everything()
-            for handle, old, new in zip(self._handles, before, self._shown, strict=True):
-                is_form = handle is self._handles[0]  # redrawing it would take the cursor away
-                if everything or (old != new and not is_form):
-                    handle.update(new, raw=True)
-
-    def _everything(self) -> list[Bundle]:
-        """JupyterLab shows the widget; an export shows the snapshot that travels with it."""
-        return [self._widget._repr_mimebundle_() | self._snapshot(), *self._page()]
-
-    def _snapshot(self) -> Bundle:
-        return block(table(pd.DataFrame([self._controls.visible])))
+    def _settings(self) -> dict[str, Any]:
+        return self._controls.visible
 
     def _page(self) -> list[Bundle]:
         index = min(self._focus.value or 0, len(self._runs) - 1)

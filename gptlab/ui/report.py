@@ -57,7 +57,7 @@ def rerun(source: Path, path: files.AnyPath) -> Path:
 
     if files.absolute(path) == source:
         raise GptlabError("The report would replace the notebook: give -o a name ending in .html.")
-    text = files.decode(files.read_bytes(source, limit_mb=256), str(source))
+    text = files.read_text(source, limit_mb=256)
     try:
         notebook = nbformat.reads(text, as_version=4)
     except (ValueError, AttributeError, nbformat.ValidationError):

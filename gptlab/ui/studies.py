@@ -84,8 +84,9 @@ def _remarks(runs: Sequence[Run]) -> str:
         for phase in run.curve:
             if phase.output:
                 summary = escaped(f"Output of {name} during {phase.name}")
+                state = "open" if run.error else ""
                 parts.append(
-                    f"<details {'open' if run.error else ''}><summary>{summary}</summary>{code(phase.output)}</details>"
+                    f"<details {state}><summary>{summary}</summary>{code(phase.output)}</details>"
                 )
     hosts = {f"Measured on {r.host} with {r.versions}." for r in runs if r.host and r.versions}
     return "".join(parts + [f"<div><small>{escaped(host)}</small></div>" for host in sorted(hosts)])

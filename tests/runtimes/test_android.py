@@ -110,6 +110,14 @@ def test_torchscript_takes_dynamic_rank_and_enforces_the_dtype():
         loaded.predict({"x": [0.5]})
 
 
+def test_dynamic_rank_needs_no_example_that_fits():
+    layer, inputs = torch.nn.Linear(3, 2), [InputSpec("x", None)]
+    loaded = gl.load(gl.convert(layer, inputs=inputs, format="torchscript"))
+    assert loaded.predict({"x": np.ones((4, 5, 3))})["output"].shape == (4, 5, 2)
+    with refused("Tracing fixed an input's rank"):
+        gl.convert(Rank(), inputs=inputs, format="torchscript", print_shapes=True)
+
+
 def test_printed_shapes_lead_up_to_an_error():
     inputs = [InputSpec("ids", (None,), "int32")]
     package = gl.convert(Positions(), inputs=inputs, format="torchscript", print_shapes=True)

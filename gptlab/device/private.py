@@ -1,0 +1,95 @@
+"""`<private>` in Apple's logs: what is hidden, and what can show it next time."""
+
+import plistlib
+import shlex
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+
+from gptlab.errors import Finding
+
+SOURCE = "developer.apple.com/forums/thread/705810"
+SHARED_CACHE = 0x180000000  # on arm64 the system's libraries lie above this, and the app below
+OPTIONS = {"DEFAULT-OPTIONS": {"Enable-Private-Data": True}}
+WARNING = (
+    "Remove this profile when you are done: until then, every app's private data reaches the "
+    "Mac's log. That macOS accepts it unsigned is unconfirmed."
+)
+SYMBOLICATE = (
+    "This needs the dSYM of that very build, and the app's load address in that run, from a crash "
+    "report or the debugger's `image list`."
+)
+
+
+@dataclass(frozen=True)
+class Reveal:
+    info_plist: str  # the entry for the app's Info.plist
+    profile: str  # save as NAME.mobileconfig
+    atos: str | None
+
+    def _repr_html_(self) -> str:
+        parts = [
+            ("For the app's Info.plist, on any platform", "", self.info_plist),
+            ("A logging profile for macOS alone, to save as .mobileconfig", WARNING, self.profile),
+            ("To name the app's own frames", SYMBOLICATE, self.atos),
+        ]
+        return "".join(
+            f'<details class="tex2jax_ignore"><summary><b>{escape(title)}</b></summary>'
+            f'<p>{escape(note)}</p><pre style="white-space:pre-wrap">{escape(text)}</pre></details>'
+            for title, note, text in parts
+            if text
+        )
+
+
+def finding(
+    values: int, frames: int, hidden_frames: int, platform: str | None, is_webkit: bool
+) -> Finding:
+    message = f"{values} values are hidden as <private>"
+    message += f", among them {hidden_frames} of {frames} stack frames. " if frames else ". "
+    message += f"The log is from {platform}. " if platform else "The log may be from iOS or macOS. "
+    message += "Values are dropped as they are logged, so these cannot be recovered."
+    if platform != "macOS":
+        message += (
+            " A plist in /Library/Preferences/Logging/Subsystems configures only the Mac that it "
+            "is on, and does nothing for an iPhone."
+        )
+    steps = [
+        "Add an OSLogPreferences entry to the app's Info.plist and log it again (this does not "
+        "reach messages sent to OS_LOG_DEFAULT).",
+        "Launching from Xcode is reported to show the values; attaching later is not.",
+        "In your own code, use privacy: .public.",
+        is_webkit and "If the frames are WebKit's, capture stderr: it prints them there unmasked.",
+        platform != "iOS" and "On a Mac, install a logging profile, and remove it afterwards.",
+        platform != "macOS"
+        and "iOS seems to take only logging profiles signed by Apple (unconfirmed).",
+        "The log's reveal() writes the entry, the profile and the atos command.",
+    ]
+    return Finding("private-values", message, " ".join(step for step in steps if step), SOURCE)
+
+
+def reveal(subsystems: Sequence[str], app: str, addresses: Sequence[str]) -> Reveal:
+    def payload(kind: str, name: str) -> dict[str, object]:
+        identifier = f"gptlab.logging.{name}"
+        return {
+            "PayloadType": kind,
+            "PayloadIdentifier": identifier,
+            "PayloadUUID": str(uuid.uuid5(uuid.NAMESPACE_DNS, identifier)).upper(),
+            "PayloadVersion": 1,
+        }
+
+    logging = payload("com.apple.system.logging", "private") | {
+        "System": OPTIONS["DEFAULT-OPTIONS"]
+    }
+    profile = payload("Configuration", "profile") | {
+        "PayloadDisplayName": "Show private log data (remove after debugging)",
+        "PayloadDescription": WARNING,
+        "PayloadContent": [logging],
+    }
+    entry = {"OSLogPreferences": dict.fromkeys(subsystems, OPTIONS)}
+    own = [address for address in addresses if int(address, 16) < SHARED_CACHE] or addresses
+    symbols = f"./{app}.app.dSYM/Contents/Resources/DWARF/{app}"
+    atos = shlex.join(["atos", "-arch", "arm64", "-o", symbols, "-l", "LOAD_ADDRESS", *own])
+    return Reveal(
+        plistlib.dumps(entry).decode(), plistlib.dumps(profile).decode(), atos if own else None
+    )

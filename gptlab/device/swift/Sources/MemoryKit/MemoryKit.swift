@@ -1,0 +1,77 @@
+import CoreML
+import Foundation
+
+/// One package on one set of compute units, as `Models/trials.json` lists it.
+struct Trial: Decodable {
+    let file: String
+    let layout: Layout
+    let length: Int
+    /// The raw value of an `MLComputeUnits`.
+    let computeUnits: Int
+    let label: String
+}
+
+private let models = Bundle.module.url(forResource: "Models", withExtension: nil)!
+
+/// Measures the next trial into `readings.csv`. Call it once a launch, off the main thread.
+public func measureNext(in place: URL? = nil) -> String {
+    let folder = place ?? FileManager.default.urls(for: .documentDirectory, in: .userDomainMask)[0]
+    do {
+        let all = try trials()
+        let index = started(in: folder)
+        guard index < all.count else { return "All \(all.count) trials are done." }
+        // Counted first, so that a trial which gets the app killed is not tried for ever.
+        try Data(String(index + 1).utf8).write(to: folder.appendingPathComponent("next.txt"))
+        let trial = all[index]
+        let url = folder.appendingPathComponent("readings.csv")
+        // Compiling is not loading, so it comes before the baseline. Its new path is a cold one.
+        let compiled = Result { try MLModel.compileModel(at: models.appendingPathComponent(trial.file)) }
+        let recorder = try Recorder(url: url, label: trial.label)
+        do {
+            try run(trial, at: try compiled.get(), recorder: recorder)
+            recorder.enter("done")
+        } catch {
+            recorder.enter("done", error: "Core ML: \(error.localizedDescription)")
+        }
+        return "Finished trial \(index + 1) of \(all.count)."
+    } catch {
+        return "Could not measure: \(error.localizedDescription)"
+    }
+}
+
+public func remaining(in folder: URL) throws -> Int {
+    return max(0, try trials().count - started(in: folder))
+}
+
+private func run(_ trial: Trial, at url: URL, recorder: Recorder) throws {
+    defer { try? FileManager.default.removeItem(at: url) }
+    let units = MLComputeUnits(rawValue: trial.computeUnits) ?? .all
+    let ids = (0..<trial.length).map { Int32($0 % 2) }
+    Thread.sleep(forTimeInterval: 0.2)
+    try autoreleasepool {
+        recorder.enter("load")
+        let predictor = try Predictor(url: url, layout: trial.layout, computeUnits: units)
+        recorder.enter("settle")
+        Thread.sleep(forTimeInterval: 2)
+        recorder.enter("first predict")
+        _ = try autoreleasepool { try predictor.logits(after: ids) }
+        recorder.enter("later predicts")
+        for _ in 0..<2 {
+            _ = try autoreleasepool { try predictor.logits(after: ids) }
+        }
+        recorder.enter("unload")
+    }
+    Thread.sleep(forTimeInterval: 2)
+    recorder.enter("warm load")
+    _ = try Predictor(url: url, layout: trial.layout, computeUnits: units)
+}
+
+private func trials() throws -> [Trial] {
+    let data = try Data(contentsOf: models.appendingPathComponent("trials.json"))
+    return try JSONDecoder().decode([Trial].self, from: data)
+}
+
+private func started(in folder: URL) -> Int {
+    let text = try? String(contentsOf: folder.appendingPathComponent("next.txt"), encoding: .utf8)
+    return Int(text ?? "") ?? 0
+}

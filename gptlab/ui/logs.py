@@ -1,0 +1,113 @@
+"""A log as a page, and the widget that takes uploads and filters it."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+
+from gptlab.device.logs import Log, read_log
+from gptlab.device.readings import read_readings
+from gptlab.errors import GptlabError
+from gptlab.study.study import Study
+from gptlab.ui import display, memory
+from gptlab.ui.display import Bundle, Figure, Live, block, drawn, escaped, paragraph, plain
+
+ROWS, BINS = 200, 60
+COLOURS = {"fault": display.RED, "error": display.ORANGE, "warning": display.PINK}
+TABLES = (".csv", ".tsv", ".xlsx")
+
+
+def timeline(records: pd.DataFrame) -> Figure:
+    """Records are counted in bins, so the plot is small however long the log is."""
+    clock = records.time.str.extract(r"(\d+):(\d\d):(\d\d)(?:[.,](\d+))?").fillna({3: "0"})
+    clock[3] = "." + clock[3]
+    seconds = clock.astype(float) @ [3600, 60, 1, 1]
+    seconds += 86400 * (seconds.ffill().diff() < -43200).cumsum()  # past midnight
+    is_timed = seconds.notna().any()
+    x = (seconds - seconds.min()).dropna() if is_timed else records.index.to_series()
+    axis = f"seconds after {plain(records.time[seconds.idxmin()])}" if is_timed else "record"
+    layout = {"xaxis_title": axis, "yaxis_title": "records", "legend": memory.ABOVE}
+    made = display.figure("Timeline", 280, barmode="stack", showlegend=True, **layout)
+    edges = np.histogram_bin_edges(x, BINS)
+    for level, group in x.groupby(records.level.fillna("message")):
+        counts = np.histogram(group, edges)[0]
+        made.add_bar(
+            x=edges[:-1],
+            y=counts,
+            name=plain(level),
+            marker_color=COLOURS.get(level, display.BLUE if level == "default" else display.GREY),
+        )
+    return made
+
+
+def page(log: Log, containing: str = "", level: str = "") -> list[Bundle]:
+    records = log.records[log.records.level == level] if level else log.records
+    if containing:
+        text = records.process.fillna("") + " " + records.message
+        records = records[text.str.contains(containing, case=False, regex=False)]
+    shown = records.head(ROWS).assign(message=lambda frame: frame.message.str[:2000])
+    count = f"Showing {len(shown):,} of {len(log.records):,} records."
+    table = f'<div style="max-height:24em;overflow:auto">{display.table(shown, ROWS, "left")}</div>'
+    return [
+        block(paragraph("", repr(log)) + log.findings._repr_html_()),
+        drawn(timeline(records)) if len(records) else block(""),
+        block(paragraph(count) + table),
+    ]
+
+
+def show(log: Log) -> None:
+    display.show(page(log))
+
+
+class Viewer(Live):
+    def __init__(self, log: Log, study: Study | None) -> None:
+        super().__init__()
+        self.log, self._measured = log, study or Study()
+        self.study = self._measured
+        self._upload = widgets.FileUpload(
+            description="Upload a log or readings", layout={"width": "240px"}
+        )
+        self._paste = widgets.Textarea(placeholder="or paste a log here", layout={"flex": "1"})
+        self._filter = widgets.Text(description="containing", continuous_update=False)
+        self._level = widgets.Dropdown(description="level")
+        self._status = widgets.HTML().add_class("tex2jax_ignore")
+        self._list_levels()
+        for source in (self._upload, self._paste):
+            source.observe(self._read, "value")
+        for control in (self._filter, self._level):
+            control.observe(lambda _: self._draw(), "value")
+        rows = [[self._upload, self._paste], [self._filter, self._level], [self._status]]
+        self._widget = widgets.VBox(list(map(widgets.HBox, rows)))
+
+    def _read(self, change: Any) -> None:
+        try:
+            if not change.new:
+                return
+            if isinstance(change.new, str):
+                self.log = read_log(change.new.encode(errors="replace"))
+            elif (file := change.new[0]).name.lower().endswith(TABLES):
+                with tempfile.TemporaryDirectory() as folder:
+                    (path := Path(folder, Path(file.name).name)).write_bytes(file.content)
+                    self.study = self._measured + read_readings(path)
+            else:
+                self.log = read_log(bytes(file.content))
+            self._status.value = ""
+        except GptlabError as error:
+            self._status.value = display.ERROR.format(escaped(error))
+        self._list_levels()
+        self._draw()
+
+    def _list_levels(self) -> None:
+        self._level.options = ["all", *sorted(self.log.records.level.dropna().unique())]
+        self._level.value = "all"
+
+    def _settings(self) -> dict[str, Any]:
+        return {"containing": self._filter.value or None, "level": self._level.value}
+
+    def _page(self) -> list[Bundle]:
+        level = "" if self._level.value == "all" else self._level.value
+        bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else block("")
+        return [*page(self.log, self._filter.value, level), bars]

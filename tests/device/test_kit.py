@@ -1,0 +1,105 @@
+import json
+import re
+import subprocess
+
+import pytest
+from support import parses_as_swift, refused
+
+import gptlab as gl
+from gptlab.device.kit import SWIFT
+from gptlab.files import MB
+from gptlab.probe.phases import PHASES
+
+
+@pytest.fixture(scope="module")
+def kit(study, tmp_path_factory):
+    saved = gl.Study.load(study.save(tmp_path_factory.mktemp("saved") / "study.json"))
+    return saved.device_kit(tmp_path_factory.mktemp("kit"), defaults=[1, 99])
+
+
+@pytest.fixture(scope="module")
+def trials(kit):
+    return json.loads(next(kit.rglob("trials.json")).read_text())
+
+
+def source(name):
+    return next(SWIFT.rglob(f"{name}.swift")).read_text()
+
+
+def test_the_swift_parses(kit):
+    files = list(kit.rglob("*.swift"))
+    assert len(files) == 5
+    assert [file.name for file in files if not parses_as_swift(file.read_text())] == []
+
+
+def test_each_package_is_tried_on_each_unit_and_with_another_default(kit, trials):
+    packages = sorted(kit.rglob("*.mlpackage"))
+    shapes = [str(gl.load(package, "portable")._interface.shape) for package in packages]
+    assert shapes == ["static 8", "range 1-16", "range 1-16 default 1"]
+    assert [(t["file"], t["computeUnits"]) for t in trials] == [
+        (p.name, n) for p in packages for n in range(4)
+    ]
+
+
+def test_the_trials_have_the_fields_that_swift_decodes(trials):
+    def fields(file, name):
+        return re.findall(
+            r"let (\w+):", re.search(rf"struct {name}\b.*?\n}}", source(file), re.S)[0]
+        )
+
+    assert fields("MemoryKit", "Trial") == list(trials[0])
+    assert fields("Predictor", "Layout") == list(trials[0]["layout"])
+
+
+def test_the_csv_that_swift_writes_is_the_one_that_is_read(study, trials, tmp_path):
+    """The header, the two row templates and the phases all come from the Swift source."""
+    header = re.search(r'header =\s*"(.*)"', source("Recorder"))[1]
+    prefix = re.search(r'prefix = "(.*)"', source("Recorder"))[1]
+    row = re.search(r'Data\("(\\\(prefix.*)\\n"', source("Recorder"))[1].replace(
+        r"\(prefix)", prefix
+    )
+    phases = ["baseline", *dict.fromkeys(re.findall(r'enter\("([a-z ]+)"\)', source("MemoryKit")))]
+    phases.append(phases.pop(phases.index("done")))
+    assert phases == [*PHASES, "done"]
+
+    lines = [header]
+    for launch, (trial, reached) in enumerate([(trials[0], phases), (trials[4], phases[:2])]):
+        for ms, phase in enumerate(reached):
+            values = {
+                "label": trial["label"],
+                "quoted(deviceName())": '"iPhone1,1"',
+                "phase": phase,
+            }
+            values |= {"UUID().uuidString.prefix(8)": launch, "ms": 2.0 * ms, "quoted(error)": '""'}
+            values |= {"bytes": MB * {"baseline": 10, "load": 210}.get(phase, 30)}
+            lines.append(row)
+            for name, value in values.items():
+                lines[-1] = lines[-1].replace(rf"\({name})", str(value))
+    (tmp_path / "readings.csv").write_text("\n".join(lines))
+
+    whole, killed = (study + gl.read_readings(tmp_path / "readings.csv")).runs[2:]
+    assert (whole.load_peak, whole.settled, whole.error) == (200 * MB, 20 * MB, None)
+    assert (whole.host, whole.settings["compute_units"], whole.coarse) == (
+        "iPhone1,1",
+        "CPU_ONLY",
+        False,
+    )
+    assert whole.unexplained > 199 * MB
+    assert (killed.shape, killed.load_peak) == (
+        "range 1-16",
+        200 * MB,
+    ) and "during load" in killed.error
+
+
+def test_a_kit_spares_an_earlier_one_and_needs_a_package(study, kit, tmp_path):
+    with refused("exists already"):
+        study.device_kit(kit)
+    with refused("no measured Core ML package"):
+        gl.read_readings("post_readings.csv").device_kit(tmp_path)
+
+
+@pytest.mark.macos
+def test_the_kit_builds_and_measures_on_a_mac(kit):
+    subprocess.run(["swift", "run", "measure", "--one"], cwd=kit, check=True)
+    (run,) = gl.read_readings(kit / "readings.csv").runs
+    assert run.error is None and run.load_ms > 0
