@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: lab report test
+.PHONY: bench lab report test
 
 lab: .venv/ready
 	$(BIN)/gptlab lab notebooks
 
 report: .venv/ready
 	$(BIN)/gptlab report notebooks/01_explorer.ipynb -o report.html
+
+bench: .venv/ready
+	$(BIN)/python tools/bench.py
 
 test: .venv/ready
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gptlab.study.plans import plan as plan
     from gptlab.study.quality import quality as quality
     from gptlab.study.study import Study as Study
+    from gptlab.study.sweep import sweep as sweep
     from gptlab.ui.explorer import Explorer as Explorer
 
 _PUBLIC = {
@@ -43,6 +44,7 @@ _PUBLIC = {
     "study.advice": ["advise"],
     "study.quality": ["quality"],
     "device.logs": ["read_log"],
+    "study.sweep": ["sweep"],
     "device.readings": ["read_readings"],
     "ui.explorer": ["Explorer"],
 }

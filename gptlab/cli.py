@@ -31,6 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("--budget-mb", metavar="N", help="MB, or a name such as keyboard")
     command.set_defaults(run=check)
 
+    command = commands.add_parser("cache", help="list the converted packages that are kept")
+    command.add_argument("--clear", action="store_true", help="remove all that are not in use")
+    command.set_defaults(run=cache)
+
     parsed, unknown = parser.parse_known_args(arguments)
     options = vars(parsed)
     if parsed.run is lab:
@@ -101,3 +105,16 @@ def check(package: str, budget_mb: str | None) -> bool:
     verdict = "Within" if spare >= 0 else "Over"
     print(f"{verdict} the budget of {limit:g} MB by {abs(spare):.1f} MB (planned, not measured).")
     return spare < 0
+
+
+def cache(clear: bool) -> None:
+    from gptlab.export import cache
+
+    if clear:
+        cache.trim(0)
+    entries = cache.entries()
+    for folder, size in entries.items():
+        names = sorted(item.name for item in folder.glob("*") if item.name != cache.RECEIPT)
+        print(f"{files.megabytes(size):>12}  {folder.name[:8]}  {' '.join(names)}")
+    used, cap = files.megabytes(sum(entries.values())), files.megabytes(cache.cap_bytes())
+    print(f"{len(entries)} entries {'still in use ' * clear}take {used} of {cap} in {cache.root()}")

@@ -72,11 +72,11 @@ def decode(data: bytes, name: str) -> str:
         text = data.decode("utf-16-le", "replace")
     elif head[::2].count(0) > 0.4 * len(head) and not head[1::2].count(0):
         text = data.decode("utf-16-be", "replace")
-    elif b"\0" in head.rstrip(b"\0") or _BINARY.match(head):
+    elif head.rstrip(b"\0").count(0) > len(head) // 100 or _BINARY.match(head):
         raise GptlabError(f"{name} is a binary file: save or export it as text.")
     else:
         text = _decode_bytewise(data)
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\x1a")
 
 
 def _decode_bytewise(data: bytes) -> str:

@@ -67,7 +67,7 @@ class Log:
 
     def __repr__(self) -> str:
         origin = ", ".join(filter(None, [self.format, self.platform]))
-        prose = f", and {self.prose_lines:,} lines of prose around them" if self.prose_lines else ""
+        prose = f"; lines of prose around them: {self.prose_lines:,}" if self.prose_lines else ""
         return f"{len(self.records):,} records ({origin}){prose}"
 
     def reveal(self, subsystem: str | None = None) -> private.Reveal:

@@ -50,6 +50,7 @@ SETTINGS = ("compute_units", *OPTIONS)
 LAUNCH = [
     name for name, (units, _) in COLUMNS.items() if not units and name not in ("phase", "error")
 ]
+SUMMARIES = ("total", "totals", "sum", "average", "mean")
 HEADER_ROWS = 50
 Row = dict[str, Any]
 
@@ -112,11 +113,19 @@ def _rows(
     marks = {cell.decimal_mark() for cells in grid for cell in cells if cell.column in numeric}
     marks.discard(None)
     mark = (marks.pop() if len(marks) == 1 else None) if marks else mark
-    titles, rows = [cell.text for cell in header], []
+    titles, rows = [cell.text for cell in header], list[Row]()
     for cells in grid:
         texts = [cell.text for cell in cells]
         is_rule = not "".join(texts).strip("-:= ")
-        if is_rule or texts == titles or texts[0].startswith("#"):
+        is_total = next(filter(None, texts), "").lower().rstrip(":") in SUMMARIES
+        units_of = {
+            c: (COLUMNS[columns[c][0]][0] or {}) for c in numeric if c < len(texts) and texts[c]
+        }
+        scales = {c: units.get(texts[c].lower().strip("()[]")) for c, units in units_of.items()}
+        if not rows and any(scales.values()):  # a row of units under the header
+            columns = columns | {c: (columns[c][0], scale) for c, scale in scales.items() if scale}
+            continue
+        if is_rule or is_total or texts == titles or texts[0].startswith("#"):
             continue
         if stray := [cell for cell in cells[len(header) :] if cell.text]:
             raise stray[0].refuse("is under no heading: quote any value that holds the separator.")

@@ -17,9 +17,11 @@ from pathlib import Path
 import platformdirs
 
 from gptlab import files, workers
-from gptlab.errors import GptlabError
+from gptlab.errors import GptlabError, positive_number
 
 RECEIPT = "receipt.json"
+DEFAULT_CAP_MB = 10_240
+_unscanned: dict[Path, int] = {}  # bytes written to each cache since it was last trimmed
 
 
 class Entry:
@@ -43,19 +45,80 @@ def root() -> Path:
     return files.absolute(os.environ.get("GPTLAB_CACHE") or platformdirs.user_cache_dir("gptlab"))
 
 
-def fetch(identity: object, build: Callable[[Path], None]) -> Entry:
+def _folder(identity: object) -> Path:
+    return root() / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def find(identity: object) -> Entry | None:
+    return _existing(_folder(identity))
+
+
+def discard(identity: object) -> None:
+    _evict(_folder(identity))
+
+
+def fetch(identity: object, build: Callable[[Path], object]) -> Entry:
     """The entry for `identity`. If it is absent or damaged, `build` fills a folder for it."""
-    folder = root() / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    folder, cap, is_new = _folder(identity), cap_bytes(), False
     try:
         while not (entry := _existing(folder)):
-            if not _build(folder, build):
+            if not (is_new := _build(folder, build)):
                 workers.pause(0.02)  # another notebook is building it
     except OSError as error:
         raise GptlabError(
             f"Cannot write to the cache in {root()}: {error.strerror or error}. "
             "Free some space with `gptlab cache --clear`, or set GPTLAB_CACHE to another folder."
         ) from None
+    if is_new:
+        _grew(files.size_of(folder), cap)
     return entry
+
+
+def cap_bytes() -> int:
+    try:
+        megabytes = float(os.environ.get("GPTLAB_CACHE_MB") or DEFAULT_CAP_MB)
+    except ValueError:
+        raise GptlabError("GPTLAB_CACHE_MB must be a number of MB.") from None
+    return int(positive_number("GPTLAB_CACHE_MB", megabytes) * files.MB)
+
+
+def entries() -> dict[Path, int]:
+    """Each entry's bytes, most recently used first. Files that entries share count once."""
+    used, sizes, seen = {}, {}, set[int]()
+    for folder in root().glob("[0-9a-f]" * 32 + "*"):
+        with suppress(OSError):  # another notebook may evict it meanwhile
+            if folder.suffix in ("", ".part") and len(folder.stem) == 32 and folder.is_dir():
+                used[folder] = folder.stat().st_mtime_ns
+    for folder in sorted(used, key=lambda folder: -used[folder]):
+        with suppress(OSError):
+            found = {stat.st_ino: stat.st_size for stat in map(os.stat, files.files_in(folder))}
+            sizes[folder] = sum(size for inode, size in found.items() if inode not in seen)
+            seen.update(found)
+    return sizes
+
+
+def trim(cap: int) -> None:
+    """Keep the most recently used up to `cap` bytes, and whatever is in use."""
+    total = 0
+    for folder, size in entries().items():
+        total += size
+        if total > cap or not cap or folder.suffix:  # a draft that nobody holds was abandoned
+            _evict(folder)
+
+
+def _grew(size: int, cap: int) -> None:
+    """Trim when first writing, and then after each fiftieth of the cap: a scan is not free."""
+    _unscanned[root()] = _unscanned.get(root(), cap) + size
+    if _unscanned[root()] > cap // 50:
+        _unscanned[root()] = 0
+        trim(cap)
+
+
+def _evict(folder: Path) -> None:
+    with suppress(OSError):
+        if (claim := Entry(folder)).lock(fcntl.LOCK_EX):
+            _remove(folder)
+        claim.close()
 
 
 def _existing(folder: Path) -> Entry | None:
@@ -68,7 +131,7 @@ def _existing(folder: Path) -> Entry | None:
     return None
 
 
-def _build(folder: Path, build: Callable[[Path], None]) -> bool:
+def _build(folder: Path, build: Callable[[Path], object]) -> bool:
     draft = folder.with_suffix(".part")
     try:
         with suppress(FileExistsError):

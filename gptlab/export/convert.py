@@ -66,7 +66,7 @@ def make_recipe(model: GPT2 | Module, shape: Shape | None, options: dict[str, An
 
 
 def build(recipe: Recipe) -> Package:
-    name = "model" + Path(recipe.file_name).suffix
+    name = recipe.file_name
 
     def write(folder: Path) -> None:
         parent = build(recipe.parent) if recipe.parent else None
@@ -83,7 +83,13 @@ def build(recipe: Recipe) -> Package:
         if recipe.format == "coreml":
             declare.stamp(recipe, folder / name)
 
-    identity = (recipe.model.fingerprint(), recipe.shape, recipe.options, _toolchain(recipe.format))
+    identity = (
+        recipe.model.fingerprint(),
+        name,
+        recipe.shape,
+        recipe.options,
+        toolchain(recipe.format),
+    )
     return Package(recipe, cache.fetch(identity, write), name)
 
 
@@ -99,7 +105,7 @@ def _write(recipe: Recipe, path: Path, parent: Path | None) -> None:
 
 
 @remembered
-def _toolchain(format: str) -> list[str]:
+def toolchain(format: str) -> list[str]:
     """The libraries' versions and this folder's source: either can change what is written."""
     source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     libraries = (

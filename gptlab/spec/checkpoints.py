@@ -45,6 +45,12 @@ class Checkpoint:
         found = [(file.name, file.stat()) for file in _weight_files(Path(self.source))]
         return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found]
 
+    def contents(self) -> dict[str, bytes]:
+        """A folder's config and weights, for a machine that cannot see it."""
+        folder = Path(self.source)
+        wanted = [*_weight_files(folder), folder / "config.json", *folder.glob("*.index.json")]
+        return {file.name: file.read_bytes() for file in wanted}
+
     def load(self, config: Any) -> Any:
         import torch
         from transformers import GPT2LMHeadModel

@@ -94,10 +94,23 @@ class Study:
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise GptlabError(f"{path} is damaged, or not a gptlab study: {error}.") from None
 
-    def plot(self, kind: str | None = None, *, limit_mb: float | str | None = None) -> Any:
-        """A figure: "curves" (if every run has one), "bars", "split", "waterfall" or "logits"."""
-        from gptlab.ui import studies
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        limit_mb: float | str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        z: str = "predict_peak_mb",
+    ) -> Any:
+        """A figure: "curves" (if every run has one), "bars", "split", "waterfall" or "logits".
 
+        For a sweep, `x` names a column to draw trends against; with `y`, a heat map of `z`.
+        """
+        from gptlab.ui import studies, sweeps
+
+        if x:
+            return sweeps.heat_map(self, x, y, z) if y else sweeps.trends(self, x)
         return studies.plot(self, kind, limit_mb)
 
     def to_html(self, path: files.AnyPath) -> Path:

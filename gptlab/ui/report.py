@@ -62,7 +62,9 @@ def rerun(source: Path, path: files.AnyPath) -> Path:
         notebook = nbformat.reads(text, as_version=4)
     except (ValueError, AttributeError, nbformat.ValidationError):
         raise GptlabError(f"{source} is not a Jupyter notebook: pass an .ipynb file.") from None
-    client = NotebookClient(notebook, kernel_name="python3", store_widget_state=False)
+    client = NotebookClient(
+        notebook, kernel_name="python3", store_widget_state=False, coalesce_streams=True
+    )
     try:
         with tempfile.TemporaryDirectory(dir="/tmp") as private:  # a socket's path must be short
             manager = client.create_kernel_manager()

@@ -13,6 +13,7 @@ PORTABLE = (
     "The portable runtime maps its weights, so its load phase is nearly flat for every strategy, "
     "and the weights count as mapped memory, not as footprint. Its figures are not Core ML's."
 )
+MOST_DRAWN = 24
 KINDS = {
     "curves": memory.curves,
     "bars": memory.bars,
@@ -56,6 +57,10 @@ def page(study: Study, limit_mb: float | None = None, focus: Run | None = None) 
 
 
 def show(study: Study) -> None:
+    if len(study) > MOST_DRAWN:
+        note = paragraph("Too many runs to draw one by one: try plot(x=...) with a column's name.")
+        display.show([block(_table(study) + _remarks(study.runs) + note)])
+        return
     display.show(bundle for bundle in page(study) if bundle != block(""))
 
 

@@ -1,0 +1,99 @@
+"""A sweep's figures against its settings."""
+
+import re
+
+import pandas as pd
+from plotly.subplots import make_subplots
+
+from gptlab.errors import GptlabError, require_choice
+from gptlab.study.study import Study
+from gptlab.ui import display
+from gptlab.ui.display import Figure, plain
+
+TRENDS = ("planned_weights_mb", "predict_peak_mb", "predict_ms")
+
+
+def trends(study: Study, x: str) -> Figure:
+    """Weights, peak and latency against `x`, with a line for each mix of what else varies."""
+    table = _table(study, x)
+    grid = make_subplots(1, 3, subplot_titles=[_title(table, column) for column in TRENDS])
+    grid.update_annotations(font_size=13)
+    made = display.figure(f"As {plain(x)} grows", 340, grid, legend={"orientation": "h", "y": -0.3})
+    made.update_xaxes(title=plain(x)).update_yaxes(rangemode="tozero")
+    others = _varying(table, [x])
+    for number, (key, rows) in enumerate(
+        table.groupby(others, dropna=False) if others else [((), table)]
+    ):
+        name = plain(
+            ", ".join(f"{column}={value}" for column, value in zip(others, key, strict=True))
+        )
+        for panel, column in enumerate(TRENDS, 1):
+            points = rows.groupby(x)[column].median()
+            made.add_scatter(
+                x=_axis(points.index),
+                y=points.to_numpy(),
+                mode="lines+markers",
+                line_color=display.COLOURS[number % len(display.COLOURS)],
+                name=name,
+                legendgroup=name,
+                showlegend=panel == 1 and bool(name),
+                row=1,
+                col=panel,
+            )
+    return made
+
+
+def heat_map(study: Study, x: str, y: str, z: str) -> Figure:
+    table = _table(study, x, y)
+    require_choice("z", z, table.select_dtypes("number").columns)
+    cells = table.pivot_table(z, index=y, columns=x, aggfunc="max")
+    title = _title(table, z) + (", the highest in each cell" if _varying(table, [x, y]) else "")
+    axes = {
+        f"{axis}axis": {"title": plain(name), "type": "category"}
+        for axis, name in zip("xy", (x, y), strict=True)
+    }
+    return display.figure(title, 170 + 50 * len(cells), None, **axes).add_heatmap(
+        x=_axis(cells.columns),
+        y=_axis(cells.index),
+        z=cells.to_numpy(float),
+        texttemplate="%{z:.1f}",
+        colorscale="Cividis",
+        hovertemplate="%{z:.1f}<extra></extra>",
+    )
+
+
+def _table(study: Study, *columns: str) -> pd.DataFrame:
+    table = study.table().query("source == 'measured' and error.isna()")
+    if table.empty:
+        raise GptlabError("No run was measured without an error: see the table's error column.")
+    for column in columns:
+        require_choice("An axis", column, table.columns)
+    return table
+
+
+def _varying(table: pd.DataFrame, axes: list[str]) -> list[str]:
+    """The settings that `axes` and each other do not determine."""
+    found: list[str] = []
+    for name in (
+        "runtime",
+        "host",
+        *table.columns[table.columns.get_loc("host") + 1 :],
+        "shape",
+        "length",
+    ):
+        if (
+            name not in axes + found
+            and table.groupby(axes + found, dropna=False)[name].nunique(dropna=False).max() > 1
+        ):
+            found.append(name)
+    return found
+
+
+def _title(table: pd.DataFrame, column: str) -> str:
+    origin = "planned" if "planned" in column else ", ".join(["measured", *table.runtime.unique()])
+    name = re.sub("_mb$", ", MB", re.sub("_ms$", ", ms", column.removeprefix("planned_")))
+    return plain(f"{name.replace('_', ' ')} ({origin})")
+
+
+def _axis(values: pd.Index) -> list[object]:
+    return [plain(value) if isinstance(value, str) else value for value in values.tolist()]
