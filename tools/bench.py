@@ -15,6 +15,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psutil
@@ -110,32 +111,31 @@ def convert_ours(name: str) -> Figures:
     }
 
 
-def predict_raw(name: str) -> Figures:
+def predict(name: str) -> list[Figures]:
+    """Both sides in one process, call and call about, as this machine's speed drifts."""
     import torch
 
-    reference, figures = model_named(name).reference(), {}
-    with torch.inference_mode():
-        for length in (64, 512):
-            ids = torch.arange(length)[None]
-            figures[f"{length} tokens, s"] = seconds(lambda: reference(ids, use_cache=False), 5)  # noqa: B023
-        options = {
-            "max_new_tokens": 32,
-            "min_new_tokens": 32,
-            "do_sample": False,
-            "pad_token_id": 0,
-        }
-        figures["32 new tokens, s"] = seconds(lambda: reference.generate(ids[:, :8], **options), 3)
-    return figures
-
-
-def predict_ours(name: str) -> Figures:
-    model, figures = model_named(name), {}
-    loaded = gl.load(gl.convert(model, gl.Range(1, 512)), "portable")
-    for length in (64, 512):
-        inputs = {"input_ids": list(range(length))}
-        figures[f"{length} tokens, s"] = seconds(lambda: loaded.predict(inputs), 5)  # noqa: B023
+    model, prompt = model_named(name), torch.arange(8)[None]
+    reference, flexible = (
+        model.reference(),
+        gl.load(gl.convert(model, gl.Range(1, 512)), "portable"),
+    )
     cached = gl.load(gl.convert(model, gl.Static(128), kv_cache=True), "portable")
-    return figures | {"32 new tokens, s": seconds(lambda: cached.generate(list(range(8)), 32), 3)}
+    greedy = {"max_new_tokens": 32, "min_new_tokens": 32, "do_sample": False, "pad_token_id": 0}
+    rivals = {
+        f"{length} tokens, s": (
+            partial(reference, torch.arange(length)[None], use_cache=False),
+            partial(flexible.predict, {"input_ids": list(range(length))}),
+        )
+        for length in (64, 512)
+    }
+    rivals["32 new tokens, s"] = (
+        partial(reference.generate, prompt, **greedy),
+        partial(cached.generate, prompt[0].tolist(), 32),
+    )
+    with torch.no_grad():
+        times = {key: [list(map(seconds, pair)) for _ in range(5)] for key, pair in rivals.items()}
+    return [{key: statistics.median(t[i] for t in times[key]) for key in times} for i in (0, 1)]
 
 
 def memory_raw(name: str) -> Figures:
@@ -185,21 +185,21 @@ def import_time(module: str) -> Figures:
 GROUPS = {
     "convert the post's model": ((convert_raw, "post"), (convert_ours, "post")),
     "convert distilgpt2": ((convert_raw, "distilgpt2"), (convert_ours, "distilgpt2")),
-    "run the post's model": ((predict_raw, "post"), (predict_ours, "post")),
-    "run distilgpt2": ((predict_raw, "distilgpt2"), (predict_ours, "distilgpt2")),
+    "run the post's model": ((predict, "post"),),
+    "run distilgpt2": ((predict, "distilgpt2"),),
     "memory of distilgpt2": ((memory_raw, "distilgpt2"), (memory_ours, "distilgpt2")),
-    "import": ((import_time, "coremltools"), (import_time, "gptlab")),
+    "start": ((import_time, "coremltools"), (import_time, "gptlab")),
 }
 
 
-def side(function: Callable[[str], Figures], argument: str, cache: str) -> Figures:
+def side(function: Callable[[str], Any], argument: str, cache: str) -> list[Figures]:
     environment = os.environ | {"GPTLAB_CACHE": cache, "OMP_NUM_THREADS": str(workers.THREADS)}
     command = [sys.executable, __file__, function.__name__, argument]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    figures: Figures = json.loads(done.stdout.splitlines()[-1])
-    return figures
+    figures = json.loads(done.stdout.splitlines()[-1])
+    return figures if isinstance(figures, list) else [figures]
 
 
 def main(rounds: str = "3", only: str = "") -> None:
@@ -207,7 +207,7 @@ def main(rounds: str = "3", only: str = "") -> None:
     for title, sides in ((title, sides) for title, sides in GROUPS.items() if only in title):
         with tempfile.TemporaryDirectory() as scratch:
             caches = [f"{scratch}/{n * ('convert' in title)}" for n in range(int(rounds))]
-            pairs = [[side(*each, cache) for each in sides] for cache in caches]
+            pairs = [[one for each in sides for one in side(*each, cache)] for cache in caches]
         for key in pairs[0][1]:
             ours = statistics.median(pair[1][key] for pair in pairs)
             row = f"| {title}: {key} | | {ours:.4g} | |"

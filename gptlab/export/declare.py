@@ -21,7 +21,9 @@ def stamp(recipe: Recipe, path: Path) -> None:
         if isinstance(shape, Range):
             array.shapeRange.sizeRanges.add(lowerBound=shape.lower, upperBound=shape.upper)
         else:
-            for length in shape.lengths:
+            for length in dict.fromkeys(
+                [shape.default, *shape.lengths]
+            ):  # as coremltools orders them
                 array.enumeratedShapes.shapes.add(shape=[length])
     file.unlink()  # it may be a link to another package's
     file.write_bytes(model.SerializeToString())

@@ -30,12 +30,15 @@ class Logits(nn.Module):
         return self.model(input_ids[None]).logits[0]
 
 
-class LastLogits(Logits):
-    """[T] and a position to [1, vocab]. The last row of a padded prompt would be the wrong one."""
+class Rows(Logits):
+    """The same logits, or only the row at `position`: a padded prompt's last is the wrong one.
 
-    def forward(self, input_ids: Tensor, position: Tensor) -> Tensor:  # type: ignore[override]
+    The batch axis goes before the head, where dropping it does not copy the largest tensor.
+    """
+
+    def forward(self, input_ids: Tensor, position: Tensor | None = None) -> Tensor:
         hidden = self.model.transformer(input_ids[None]).last_hidden_state[0]
-        return self.model.lm_head(hidden.index_select(0, position))
+        return self.model.lm_head(hidden if position is None else hidden.index_select(0, position))
 
 
 class Flat(nn.Module):
@@ -87,7 +90,7 @@ def _reference(model: GPT2 | Module, fingerprint: str) -> Any:
 
 
 def reference_logits(model: GPT2, ids: list[int]) -> Tensor:
-    return reference(model)(torch.tensor([ids])).logits[0]
+    return reference(model)(torch.tensor([ids]), use_cache=False).logits[0]
 
 
 def module(recipe: Recipe) -> nn.Module:
@@ -95,7 +98,8 @@ def module(recipe: Recipe) -> nn.Module:
         return Flat(reference(recipe.model), [spec.name for spec in recipe.inputs]).eval()
     if context := recipe.interface.stamp.context:
         return Decoder(reference(recipe.model), context).eval()
-    return (LastLogits if recipe.logits == "last" else Logits)(reference(recipe.model)).eval()
+    is_the_posts = (recipe.format, recipe.logits) == ("coreml", "all")
+    return (Logits if is_the_posts else Rows)(reference(recipe.model)).eval()
 
 
 def example(recipe: Recipe) -> tuple[Tensor, ...]:

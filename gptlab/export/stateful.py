@@ -24,7 +24,7 @@ class Decoder(nn.Module):
     def forward(self, input_ids: Tensor, position: Tensor) -> Tensor:
         body, config = self.model.transformer, self.model.config
         ahead = torch.arange(self.length, dtype=torch.int32) - position  # [L]
-        here, mask = (ahead == 0)[:, None], (ahead > 0).float() * MASKED
+        here, mask = (ahead == 0).float()[:, None], (ahead > 0).float() * MASKED
         hidden = body.wte(input_ids) + body.wpe(position)  # [1, H × D]
         for layer, block in enumerate(body.h):
             scale = self.width**-0.5 if config.scale_attn_weights else 1.0
@@ -41,5 +41,5 @@ class Decoder(nn.Module):
     def remember(self, name: str, new: Tensor, here: Tensor) -> Tensor:
         """A blend keeps every shape static. Only a slice write becomes a `write_state`."""
         state = self.get_buffer(name)
-        state[:] = torch.where(here, new, state)
+        state[:] = state * (1 - here) + new * here
         return state

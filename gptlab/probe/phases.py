@@ -11,7 +11,7 @@ from gptlab.runtimes.base import Runtime
 from gptlab.spec.inputs import Arrays
 
 PHASES = ("baseline", "load", "settle", "first predict", "later predicts", "unload", "warm load")
-LATER_PREDICTS = 2
+LATER_PREDICTS, SLOW = 2, 0.2  # after one that takes this many seconds, no more
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Phase:
     mapped: int | None = None  # resident bytes of the model's own files, at the phase's end
     neural: int | None = None  # the Neural Engine's peak, which footprint leaves out
     output: str = ""
+
+    def __post_init__(self) -> None:
+        if not len(self.ms) == len(self.footprint) > 0:
+            raise ValueError("a phase needs one time for each of its samples")
 
 
 def run(load: Callable[[], Runtime], function: str, inputs: Arrays, specialises: bool) -> None:
@@ -50,7 +54,10 @@ def run(load: Callable[[], Runtime], function: str, inputs: Arrays, specialises:
     model.predict(function, inputs)
     workers.notify("later predicts")
     for _ in range(LATER_PREDICTS):
+        start = time.perf_counter()
         model.predict(function, inputs)
+        if time.perf_counter() - start > SLOW:
+            break
     workers.notify("unload")
     del model
     rest(2 if specialises else 0.005)

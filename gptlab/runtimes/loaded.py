@@ -1,7 +1,6 @@
 """`load`: a model ready to call, with the same checks whatever runs it."""
 
 import weakref
-from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -54,7 +53,8 @@ class Loaded:
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         """[len(ids), vocab], or [1, vocab] for logits="last". Pads, and picks the bucket."""
-        return _widened(self._logits(self._interface.ids(ids)))
+        every_row = self._interface.stamp.settings.get("logits") != "last"
+        return _widened(self._logits(self._interface.ids(ids), every_row))
 
     def generate(
         self, ids: Sequence[int], count: int, *, temperature: float = 0.0, seed: int = 0
@@ -78,14 +78,16 @@ class Loaded:
         return tokens[len(tokens) - count :]
 
     def _logits(self, ids: list[int], every_row: bool = False) -> np.ndarray:
-        stamp = self._interface.stamp
-        if not stamp.context:
+        """A KV cache gives `every_row` if asked. Other packages give the rows that they have."""
+        if not self._interface.stamp.context:
             return self._call(ids)
         self._interface.length(len(ids))
         self.reset()
-        rows = (self._call(ids[:end]) for end in range(1, len(ids) + 1))
-        wanted = None if every_row or stamp.settings.get("logits") == "all" else 1
-        return np.concatenate(list(deque(rows, maxlen=wanted)))
+        first = 1 if every_row else len(ids)
+        advance = getattr(self._runtime, "advance", self._runtime.predict)
+        for end in range(1, first):
+            advance(*self._interface.feed(ids[:end]))
+        return np.concatenate([self._call(ids[:end]) for end in range(first, len(ids) + 1)])
 
     def _call(self, ids: list[int]) -> np.ndarray:
         outputs = self._runtime.predict(*self._interface.feed(ids))

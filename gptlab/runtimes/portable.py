@@ -47,6 +47,13 @@ class Model:
         outputs = {name: values[name] for name in self.functions[function].outputs}
         return {name: self._own(function, value).numpy() for name, value in outputs.items()}
 
+    def advance(self, function: str, inputs: Arrays) -> None:
+        """Update the states and stop, for a token whose logits nobody wants."""
+        writes = [op for op in self.functions[function].ops if op.type == "write_state"]
+        for op in self.steps(function, inputs, {}):
+            if not writes or op is writes[-1]:
+                return
+
     def _own(self, function: str, value: Any) -> torch.Tensor:
         """An output may be a view of a weight or a state, which the caller must not reach."""
         tensor: torch.Tensor = value[:] if isinstance(value, Packed) else value

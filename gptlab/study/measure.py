@@ -120,7 +120,10 @@ def run_points(points: list[Point], done: Callable[[int, Run], None]) -> None:
     for runtime in {point.trial.load.resolved(point.recipe.format).runtime for point in points}:
         warm_up(runtime)
     largest = max((point.recipe.working_bytes for point in points), default=0)
-    workers.side_by_side(Point.run, points, done, largest)
+    # The longest first, so that no core is left to finish it alone.
+    order = sorted(range(len(points)), key=lambda index: -points[index].recipe.working_bytes)
+    ordered = [points[index] for index in order]
+    workers.side_by_side(Point.run, ordered, lambda at, run: done(order[at], run), largest)
 
 
 def warm_up(runtime: str) -> None:

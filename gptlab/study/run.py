@@ -29,6 +29,11 @@ class LogitsView:
     prompt: str
     continuation: str
 
+    def __post_init__(self) -> None:
+        fits = [bool(item.top) and len(item.heat) == len(self.columns) for item in self.predictions]
+        if not fits or not all(fits):
+            raise ValueError("the logits do not fill their columns")
+
 
 @dataclass(frozen=True)
 class Run:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from gptlab.export import graphs
-from gptlab.runtimes.base import Source
+from gptlab.runtimes.base import Runtime, Source
 from gptlab.runtimes.loaded import Loaded
-from gptlab.spec.inputs import example_inputs
+from gptlab.spec.inputs import Arrays, example_inputs
 from gptlab.spec.interface import example_ids
 from gptlab.spec.model import GPT2
 from gptlab.spec.prompts import Prompt
@@ -25,7 +25,22 @@ T = TypeVar("T")
 # Rounding to fp16 moves logits by under 0.5% of the largest; a wrong graph, by tens of percent.
 TOLERANCE = 0.03
 LOSSY = 1.0  # compression moves them far too: `quality` says what that costs
-TIMED_CALLS, TIME_BUDGET_MS = 5, 300
+TIMED_CALLS, TIME_BUDGET_MS = 5, 100
+
+
+class Stopwatch:
+    """A runtime that times its calls at one shape, so that a check can double as a timed call."""
+
+    def __init__(self, runtime: Runtime, inputs: Arrays) -> None:
+        self.runtime, self.shapes, self.reset = runtime, _shapes(inputs), runtime.reset
+        self.times: list[float] = []
+        self.is_warm = False  # the first call pages the weights in
+
+    def predict(self, function: str, inputs: Arrays) -> Arrays:
+        outputs, ms = _timed(self.runtime.predict, function, inputs)
+        self.times += [ms] * (self.is_warm and _shapes(inputs) == self.shapes)
+        self.is_warm = True
+        return outputs
 
 
 def verify(
@@ -37,18 +52,13 @@ def verify(
     if source.compiled:
         del loaded
         loaded, found["warm_load_ms"] = _timed(Loaded, source)
+    function, inputs = source.interface.example(length)
+    loaded._runtime = watch = Stopwatch(loaded._runtime, inputs)
     if recipe:
         found |= _judge(_pairs(loaded, recipe, length), LOSSY if recipe.weights else TOLERANCE)
-    else:
-        loaded._runtime.predict(
-            *source.interface.example(length)
-        )  # the first call is never typical
-
-    example = source.interface.example(length)
-    times: list[float] = []
-    while len(times) < TIMED_CALLS and sum(times) < TIME_BUDGET_MS:
-        times.append(_timed(loaded._runtime.predict, *example)[1])
-    found["predict_ms"] = statistics.median(times)
+    while len(watch.times) < TIMED_CALLS and sum(watch.times) < TIME_BUDGET_MS:
+        watch.predict(function, inputs)
+    found["predict_ms"] = statistics.median(watch.times)
     if prompt is not None:
         model = recipe.model if recipe and isinstance(recipe.model, GPT2) else None
         found["logits"] = logits.view(loaded, source.interface, model, prompt)
@@ -100,3 +110,7 @@ def _judge(pairs: Iterator[tuple[Tensor, Tensor]], tolerance: float) -> dict[str
 def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     start = time.perf_counter()
     return function(*arguments), 1000 * (time.perf_counter() - start)
+
+
+def _shapes(inputs: Arrays) -> list[tuple[int, ...]]:
+    return [array.shape for array in inputs.values()]

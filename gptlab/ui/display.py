@@ -90,14 +90,16 @@ def table(frame: pd.DataFrame, rows: int = 60, align: str = "right") -> str:
     def spell(value: Any) -> str:
         if isinstance(value, float):
             return f"{value:,.1f}" if abs(value) >= 1 or not value else f"{value:.2g}"
-        text = str(value)
-        return text.replace(" ", "\N{NO-BREAK SPACE}") if len(text) < 25 else text
+        return str(value)
 
     known = frame.dropna(axis=1, how="all").astype(object)
     cells = known.map(spell, na_action="ignore").fillna("")
     with pd.option_context("display.max_colwidth", None):
         markup = cells.to_html(index=False, border=0, max_rows=rows)
     markup = markup.replace("<table", '<table style="table-layout:auto;margin-left:0"', 1)
+    markup = re.sub(
+        "<td>(?=.{0,24}</td>)", f'<td style="text-align:{align};white-space:nowrap">', markup
+    )
     markup = re.sub("<(t[dh])>", rf'<\1 style="text-align:{align}">', markup)
     return f'<div style="overflow-x:auto">{markup}</div>'
 

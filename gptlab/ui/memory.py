@@ -74,8 +74,6 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
             x += (order.index(phase.name) + times / (times.max(initial=0) or 1)).tolist()
             y += [value / MB for value in phase.footprint]
             ms += phase.ms
-        if not y:
-            continue
         made.add_scatter(
             x=np.array(x, np.float32),
             y=np.array(y, np.float32),
@@ -213,5 +211,6 @@ def by_row(title: str, names: Sequence[str], row_height: int, **layout: Any) -> 
 def with_limit(made: Figure, limit_mb: float | None, add_line: Any) -> Figure:
     if limit_mb:
         line = {"color": display.RED, "dash": "dash", "width": 1.5}
-        add_line(limit_mb, line=line, annotation={"text": f" limit: {limit_mb:g} MB "})
+        label = {"bgcolor": display.RED, "font": {"color": "white", "size": 11}}
+        add_line(limit_mb, line=line, annotation=label | {"text": f" limit: {limit_mb:g} MB "})
     return made

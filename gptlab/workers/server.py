@@ -74,6 +74,7 @@ def _attend(channel: int, output: int, preload: list[str], hide: list[str], fork
 def work(channel: int, preload: list[str], hide: list[str]) -> None:
     global _caller
     _caller = Connection(channel)
+    gc.set_threshold(100_000)  # converting makes millions of small objects, and few cycles
     _caller.send(("started", os.getpid()))
     while True:
         sys.path[:], request = _caller.recv()

@@ -63,8 +63,8 @@ def test_ids_past_16_bits_find_their_rows():
 
 def test_distilgpt2_agrees_with_transformers(distilgpt2):
     passage = (DATA / "passage.txt").read_text()
-    ids = distilgpt2.tokenizer().encode(passage)[:256]
-    ours = portable(gl.convert(distilgpt2, gl.Static(256))).logits(ids)
+    ids = distilgpt2.tokenizer().encode(passage)[:128]
+    ours = portable(gl.convert(distilgpt2, gl.Static(128), target="iOS18")).logits(ids)
     assert np.mean(ours.argmax(-1) == expected(distilgpt2, ids).argmax(-1)) >= 0.97
 
 

@@ -73,6 +73,8 @@ def slice_update(
     end_mask: Mask = None,
     squeeze_mask: Mask = None,
 ) -> Tensor:
+    if update.shape == x.shape and min(stride or [1]) > 0:  # all of it, as a state's write is
+        return update
     result = x.clone()
     view, backwards = _window(result, begin, end, stride, begin_mask, end_mask, squeeze_mask)
     update = update.reshape(view.shape)

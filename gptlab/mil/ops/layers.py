@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from gptlab.mil.ops.table import Weight, op, wide
 
-TILE = 2**18  # elements of a weight that are held in fp32 at once: 1 MB, which stays in cache
+TILE = 512  # rows of a weight that are held in fp32 at once; fewer slow the product down
 
 
 @op
@@ -23,7 +23,7 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         and (x.dtype == torch.float32 or len(rows) == 1)
     ):
         return functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
-    rows, step = rows.float(), max(64, min(1024, TILE // width))
+    rows, step = rows.float(), TILE if width <= 1024 else TILE // 2
     for start in range(0, outputs, step):
         tile = slice(start, start + step)
         shift = None if bias is None else bias[tile].float()
@@ -67,6 +67,8 @@ def layer_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     axes = sorted(axis % x.ndim for axis in axes or range(x.ndim))
+    if axes == [x.ndim - 1] and all(t is not None and t.dtype == x.dtype for t in (gamma, beta)):
+        return torch.layer_norm(x, x.shape[-1:], gamma, beta, epsilon)  # which sums in fp32 itself
     last, sizes = list(range(-len(axes), 0)), [x.shape[axis] for axis in axes]
     gamma, beta = (None if t is None else t.float().reshape(sizes) for t in (gamma, beta))
     normal = functional.layer_norm(x.float().movedim(axes, last), sizes, gamma, beta, epsilon)
