@@ -1,0 +1,130 @@
+"""Any valid request matches the reference. Any spoiled file gives a result or a refusal."""
+
+import os
+import resource
+import sys
+from contextlib import suppress
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from support import TINY, ids_for, portable
+
+import gptlab as gl
+from gptlab.files import DATA, MB
+from gptlab.spec.model import ACTIVATIONS
+from gptlab.ui import logs, studies
+
+EFFORT = int(os.environ.get("GPTLAB_TEST_EFFORT", 1))
+seeded = settings(
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)
+lengths = st.lists(st.integers(1, 24), min_size=2, max_size=3, unique=True).map(sorted)
+edits = st.lists(
+    st.tuples(st.integers(0, 10**6), st.integers(0, 2), st.binary(max_size=2)),
+    min_size=1,
+    max_size=3,
+)
+
+
+@st.composite
+def requests(draw):
+    heads, sizes = draw(st.integers(1, 3)), draw(lengths)
+    model = gl.GPT2(
+        n_embd=heads * draw(st.integers(4, 9)),
+        n_layer=draw(st.integers(1, 2)),
+        n_head=heads,
+        n_inner=draw(st.none() | st.integers(1, 40)),
+        vocab_size=draw(st.integers(2, 300)),
+        n_positions=sizes[-1] + draw(st.integers(0, 70)),
+        initializer_range=0.2,
+        activation_function=draw(st.sampled_from(ACTIVATIONS)),
+        scale_attn_weights=draw(st.booleans()),
+        tie_word_embeddings=draw(st.booleans()),
+    )
+    shapes = [
+        gl.Static(sizes[0]),
+        gl.Range(sizes[0], sizes[-1]),
+        gl.Enumerated(sizes),
+        gl.Buckets(sizes),
+    ]
+    shape = draw(st.sampled_from(shapes))
+    options = {"logits": draw(st.sampled_from(["all", "last"]))}
+    if isinstance(shape, gl.Static) and draw(st.booleans()):
+        return model, shape, options | {"kv_cache": True}
+    if not isinstance(shape, gl.Buckets):
+        options["target"] = draw(st.sampled_from(["iOS15", "iOS16", "iOS17", "iOS18"]))
+    return model, shape, options | {"precision": draw(st.sampled_from(["fp16", "fp32"]))}
+
+
+@settings(seeded, max_examples=10 * EFFORT, deadline=None)
+@given(requests())
+def test_any_valid_request_matches_the_reference(request):
+    model, shape, options = request
+    (run,) = gl.compare(model, [shape], runtime="portable", **options).runs
+    assert run.error is None and run.max_logit_error < 0.05
+
+
+def spoiled(data, changes):
+    data = bytearray(data)
+    for place, count, new in changes:
+        data[place % len(data) : place % len(data) + count] = new
+    return bytes(data)
+
+
+@pytest.fixture
+def capped():
+    def peak():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
+
+    before = peak()
+    yield
+    assert peak() - before < 1024 * MB
+
+
+@pytest.mark.parametrize("options", [{"weights": "int4"}, {"kv_cache": True}])
+def test_a_spoiled_package(options, tmp_path, capped):
+    shape = gl.Static(8) if "kv_cache" in options else gl.Range(1, 8)
+    package = gl.convert(gl.GPT2(32, 1, 2, vocab_size=100), shape, **options).save(tmp_path)
+    file = next(package.rglob("model.mlmodel"))
+    original = file.read_bytes()
+
+    # Bytes are replaced one for one: any other edit breaks the protobuf, and gets no further.
+    @settings(seeded, max_examples=150 * EFFORT, deadline=20_000)
+    @given(st.integers(0, len(original) - 1), st.integers(0, 127))
+    def check(place, byte):
+        file.write_bytes(spoiled(original, [(place, 1, bytes([byte]))]))
+        ids = ids_for(TINY, 3)
+        for verb in (
+            gl.plan,
+            gl.audit,
+            lambda p: gl.trace(p, ids),
+            lambda p: portable(p).logits(ids),
+        ):
+            with suppress(gl.GptlabError):
+                assert verb(package) is not None
+
+    check()
+
+
+@pytest.mark.parametrize(
+    "name", ["study", "made_up_readings.csv", "made_up_iphone.log", "made_up_android.log"]
+)
+def test_a_spoiled_study_table_or_log(name, study, tmp_path, capped):
+    original = (study.save(tmp_path / name) if name == "study" else DATA / name).read_bytes()
+    read = {"study": gl.Study.load, "made_up_readings.csv": gl.read_readings}.get(name, gl.read_log)
+
+    @settings(seeded, max_examples=60 * EFFORT, deadline=20_000)
+    @given(edits)
+    def check(changes):
+        (tmp_path / name).write_bytes(spoiled(original, changes))
+        with suppress(gl.GptlabError):
+            result = read(tmp_path / name)
+            assert studies.page(result) if isinstance(result, gl.Study) else logs.page(result)
+
+    check()
