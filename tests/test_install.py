@@ -39,6 +39,7 @@ def test_a_bundled_notebook_runs_by_name_without_the_extras(wheel, tmp_path):
     """The new environment borrows this one's libraries, less gptlab and the extras."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     python = tmp_path / "env/bin/python"
+    (tmp_path / "env/share").symlink_to(Path(sys.prefix, "share"))
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     for library in Path(sysconfig.get_path("purelib")).iterdir():
         if not any(

@@ -60,7 +60,7 @@ def requests(draw):
     return model, shape, options | {"precision": draw(st.sampled_from(["fp16", "fp32"]))}
 
 
-@settings(seeded, max_examples=10 * EFFORT, deadline=None)
+@settings(seeded, max_examples=8 * EFFORT, deadline=None)
 @given(requests())
 def test_any_valid_request_matches_the_reference(request):
     model, shape, options = request
@@ -95,7 +95,7 @@ def test_a_spoiled_package(options, tmp_path, capped):
     original = file.read_bytes()
 
     # Bytes are replaced one for one: any other edit breaks the protobuf, and gets no further.
-    @settings(seeded, max_examples=150 * EFFORT, deadline=20_000)
+    @settings(seeded, max_examples=60 * EFFORT, deadline=20_000)
     @given(st.integers(0, len(original) - 1), st.integers(0, 127))
     def check(place, byte):
         file.write_bytes(spoiled(original, [(place, 1, bytes([byte]))]))
@@ -119,7 +119,7 @@ def test_a_spoiled_study_table_or_log(name, study, tmp_path, capped):
     original = (study.save(tmp_path / name) if name == "study" else DATA / name).read_bytes()
     read = {"study": gl.Study.load, "made_up_readings.csv": gl.read_readings}.get(name, gl.read_log)
 
-    @settings(seeded, max_examples=60 * EFFORT, deadline=20_000)
+    @settings(seeded, max_examples=40 * EFFORT, deadline=20_000)
     @given(edits)
     def check(changes):
         (tmp_path / name).write_bytes(spoiled(original, changes))

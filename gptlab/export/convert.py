@@ -1,7 +1,9 @@
 """`convert`: look in the cache, and have a worker write what is not there."""
 
+import errno
 import hashlib
 import importlib
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -78,6 +80,8 @@ def build(recipe: Recipe) -> Package:
         ):
             declare.share(parent.path, folder / name)
         else:
+            if shutil.disk_usage(folder).free < 8 * recipe.model.parameters:  # with scratch copies
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             arguments = (recipe, folder / name, parent and parent.path)
             workers.call(worker(recipe.format), _write, *arguments, fresh=recipe.is_foreign)
         if recipe.format == "coreml":

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support import TINY, error, portable, refused, wait_for
@@ -58,6 +59,9 @@ def test_a_full_disk_or_an_unwritable_cache_says_what_to_do(monkeypatch, tmp_pat
     with refused("No space left.*GPTLAB_CACHE"):
         cache.fetch("b", fill)
     assert kept() == "a"
+    with monkeypatch.context() as patch, refused("No space left"):
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+        gl.convert(TINY, gl.Static(8))
     (tmp_path / "file").touch()
     monkeypatch.setenv("GPTLAB_CACHE", str(tmp_path / "file/cache"))
     with refused("Cannot write to the cache.*GPTLAB_CACHE"):
