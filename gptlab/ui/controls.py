@@ -77,6 +77,7 @@ class Controls:
         self.changed, self.is_valid, self._adjusting = changed, False, False
         for name, field in self.fields.items():
             field.description, field.layout.width = name, "auto"
+            field.style.description_width = "95px"
             field.observe(self._on_change, "value")
         for note in self.notes.values():
             note.add_class("tex2jax_ignore")

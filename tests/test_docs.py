@@ -1,0 +1,41 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import subprocess
+
+import pytest
+from support import ROOT
+
+import gptlab as gl
+from gptlab import cli
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page(page, tmp_path, monkeypatch):
+    """Commands that other tests run in full are followed only up to their slow part."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.execv", lambda *_: None)
+    monkeypatch.setattr("gptlab.ui.report.rerun", lambda source, output: source.read_text())
+    text, names = page.read_text(), {}
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
+        if language == "python":
+            exec(code, names)
+            continue
+        for program, *words in (shlex.split(line, comments=True) for line in code.splitlines()):
+            if program == "make":
+                subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True)
+                continue
+            if "--clear" in words:
+                monkeypatch.setenv("GPTLAB_CACHE", str(tmp_path / "cache"))
+            words = [str(next(tmp_path.glob(word))) if "*" in word else word for word in words]
+            assert (program, cli.main(words)) == ("gptlab", 0)
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in gl.__all__ if not re.search(rf"(gl\.|`){name}\b", text)] == []
