@@ -19,7 +19,7 @@ test: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python tools/get_browser.py
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # torch goes first and alone, so that TORCH_INDEX can choose its CPU build.
 .venv/ready: pyproject.toml

@@ -35,6 +35,11 @@ def study():
     return gl.compare(TINY, [gl.Static(8), gl.Range(1, 16)], runtime="portable", prompt=[1, 2, 3])
 
 
+def pytest_collection_modifyitems(items):
+    """The notebooks take longest, so they start first."""
+    items.sort(key=lambda item: item.path.name != "test_report.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("macos") and sys.platform != "darwin":
         pytest.skip("needs Apple's runtime")

@@ -24,7 +24,13 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = COLOURS = (
 GREY, FAINT, CLEAR = "#808080", "rgba(128,128,128,0.2)", "rgba(0,0,0,0)"
 HEAT = [[x**2, f"rgba(0,114,178,{0.04 + 0.96 * x})"] for x in (0, 0.25, 0.5, 1)]  # lifts the faint
 
-_AXIS = {"gridcolor": FAINT, "zerolinecolor": FAINT, "automargin": True, "ticklabelstandoff": 4}
+_AXIS = {
+    "gridcolor": FAINT,
+    "zerolinecolor": FAINT,
+    "automargin": True,
+    "ticklabelstandoff": 4,
+    "title": {"standoff": 10, "font": {"size": 13}},
+}
 _TEMPLATE = {
     "layout": {
         "paper_bgcolor": CLEAR,

@@ -48,7 +48,9 @@ def page(log: Log, containing: str = "", level: str = "") -> list[Bundle]:
     if containing:
         text = records.process.fillna("") + " " + records.message
         records = records[text.str.contains(containing, case=False, regex=False)]
-    shown = records.head(ROWS).assign(message=lambda frame: frame.message.str[:2000])
+    shown = records.head(ROWS).assign(
+        message=lambda frame: frame.message.str[:2000].str.replace(r"\n\s*", " ↵ ", regex=True)
+    )
     count = f"Showing {len(shown):,} of {len(log.records):,} records."
     table = f'<div style="max-height:24em;overflow:auto">{display.table(shown, ROWS, "left")}</div>'
     return [

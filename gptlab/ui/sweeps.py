@@ -18,7 +18,7 @@ def trends(study: Study, x: str) -> Figure:
     table = _table(study, x)
     grid = make_subplots(1, 3, subplot_titles=[_title(table, column) for column in TRENDS])
     grid.update_annotations(font_size=13)
-    made = display.figure(f"As {plain(x)} grows", 340, grid, legend={"orientation": "h", "y": -0.3})
+    made = display.figure(f"As {plain(x)} grows", 340, grid)
     made.update_xaxes(title=plain(x)).update_yaxes(rangemode="tozero")
     others = _varying(table, [x])
     for number, (key, rows) in enumerate(
