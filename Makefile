@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+TORCH := $(shell grep -ow 'torch==[0-9.]*' pyproject.toml)
 
 .PHONY: bench lab report test
 
