@@ -21,10 +21,11 @@ test: .venv/ready
 	$(BIN)/python tools/get_browser.py
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-# torch goes first and alone, so that TORCH_INDEX can choose its CPU build.
+# torch goes first and alone, so that TORCH_INDEX can choose its CPU build. Most of what is installed
+# is never imported, so compiling it all would only double the wait.
 .venv/ready: pyproject.toml
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
-	$(BIN)/pip install --quiet --editable '.[android,cluster,test]'
+	$(BIN)/pip install --quiet --no-compile $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
+	$(BIN)/pip install --quiet --no-compile --editable '.[android,cluster,test]'
 	touch $@

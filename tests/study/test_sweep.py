@@ -47,7 +47,7 @@ def test_ctrl_c_keeps_what_is_done_and_a_rerun_resumes(monkeypatch):
 
     def interrupt(key, run):
         remember(key, run)
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(sweeps, "_remember", interrupt)

@@ -78,7 +78,8 @@ def test_an_idle_worker_that_died_is_replaced(profile):
 def test_no_process_outlives_an_unguarded_script(profile, how, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import pathlib, time\nfrom gptlab import workers\n"
+        "import pathlib, signal, time\nfrom gptlab import workers\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
         "def work(flag): pathlib.Path(flag).touch(); time.sleep(600)\n"
         f"workers.call(workers.Profile(fork={profile.fork}), work, {str(tmp_path / 'busy')!r})"
     )
@@ -87,5 +88,5 @@ def test_no_process_outlives_an_unguarded_script(profile, how, tmp_path):
     family = psutil.Process(caller.pid).children(recursive=True)
     assert len(family) == 3
     caller.send_signal(how)
-    caller.wait()
+    caller.wait(60)
     wait_for(lambda: all(is_gone(process.pid) for process in family))
