@@ -5,7 +5,6 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gptlab import files
@@ -81,23 +80,17 @@ def report(notebook: str, output: str | None) -> None:
 
 
 def check(package: str, budget_mb: str | None) -> bool:
-    """The budget must hold the hungriest function, with compressed weights expanded."""
-    from gptlab.mil import reader
+    """True if the plan, with compressed weights expanded, is over the budget."""
     from gptlab.mil.audit import audit
     from gptlab.runtimes import headers
     from gptlab.spec import budgets
-    from gptlab.study.plans import plan
+    from gptlab.study.plans import hungriest
 
     limit = budget_mb is not None and budgets.in_mb(budget_mb)
-    is_core_ml, whole = not headers.read(files.absolute(package)), plan(package)
-    functions = reader.read(files.absolute(package)).functions if is_core_ml else {}
-    plans = [plan(package, function=name) for name in functions] or [whole]
-    worst = max(plans, key=lambda item: item.peak_bytes + item.state_bytes)
-    worst = replace(worst, weights=whole.weights, expanded_weight_bytes=whole.expanded_weight_bytes)
-    print(worst)
+    print(worst := hungriest(package))
     for tensor in worst.peak_tensors[:3]:
         print(f"  At the peak: {tensor.name} {list(tensor.shape)}, {files.megabytes(tensor.bytes)}")
-    if is_core_ml:
+    if not headers.read(files.absolute(package)):  # only Core ML packages are audited
         print(*audit(package) or ["The audit found nothing."], sep="\n")
     if not limit:
         return False

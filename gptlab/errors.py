@@ -1,6 +1,8 @@
-"""Refusals and findings."""
+"""Refusals and findings, and the checks that most refusals come from."""
 
 import math
+import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from html import escape
@@ -58,3 +60,16 @@ def positive_number(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise GptlabError(f"{name} must be a number above 0, not {value!r}.")
     return float(value)
+
+
+def from_environment(name: str, default: float) -> float:
+    text = os.environ.get(name) or default
+    try:
+        return positive_number(name, float(text))
+    except ValueError:
+        raise GptlabError(f"{name} must be a number above 0, not {text!r}.") from None
+
+
+def numbers_in(text: str) -> list[int]:
+    """Digits past the twelfth are dropped: the number is refused anyway, and `int` would balk."""
+    return [int(digits[:12]) for digits in re.findall("[0-9]+", text)]

@@ -57,14 +57,12 @@ def _is_routine(kill: Kill) -> bool:
 
 def kill_findings(found: list[Kill]) -> Iterator[Finding]:
     for kill in found[:MOST_KILLS]:
-        system, source = (
-            ("Android's low-memory killer", ANDROID) if "adj" in kill else ("iOS", APPLE)
-        )
+        is_android = "adj" in kill
+        system, source = ("Android's low-memory killer", ANDROID) if is_android else ("iOS", APPLE)
         parts = [f"{system} killed {kill.get('process', 'the app')}"]
         if "size" in kill:
-            parts.append(
-                f"at {kill['size']:,.1f} MB (reported{', assuming 16 KB pages' * ('assumed' in kill)})"
-            )
+            assumption = ", assuming 16 KB pages" if "assumed" in kill else ""
+            parts.append(f"at {kill['size']:,.1f} MB (reported{assumption})")
         if "limit" in kill:
             parts.append(f"for passing its limit of {kill['limit']:,.0f} MB")
         message = " ".join(parts) + (f": “{kill['reason']}”." if "reason" in kill else ".")

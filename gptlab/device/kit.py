@@ -23,12 +23,7 @@ from gptlab.spec.shapes import Buckets, Range
 from gptlab.study.run import Run, spell
 
 SWIFT = Path(__file__).parent / "swift"
-UNITS = {
-    "CPU_ONLY": 0,
-    "CPU_AND_GPU": 1,
-    "ALL": 2,
-    "CPU_AND_NE": 3,
-}  # as MLComputeUnits numbers them
+UNITS = {"CPU_ONLY": 0, "CPU_AND_GPU": 1, "ALL": 2, "CPU_AND_NE": 3}  # MLComputeUnits' numbers
 LABELLED = ("target", "precision", "logits", "kv_cache", "weights")
 
 
@@ -46,9 +41,8 @@ def write(runs: Sequence[Run], folder: Path, defaults: list[int], overwrite: boo
         names: dict[Path, str] = {}
         for run, package in _packages(runs, defaults):
             if (path := files.absolute(package)) not in names:
-                names[path] = (
-                    f"{len(names) + 1}_{re.sub('[^a-z0-9]+', '_', str(run.shape)[:40])}.mlpackage"
-                )
+                slug = re.sub("[^a-z0-9]+", "_", str(run.shape)[:40])
+                names[path] = f"{len(names) + 1}_{slug}.mlpackage"
                 files.copy(path, models / names[path])
             options = [spell(run.settings[key]) if key in run.settings else "" for key in LABELLED]
             for units, number in UNITS.items():
@@ -76,20 +70,19 @@ def _packages(runs: Sequence[Run], defaults: list[int]) -> Iterator[tuple[Run, f
             model = GPT2(**{name: settings[name] for name in SETTINGS})
             model = GPT2.from_pretrained(run.checkpoint) if run.checkpoint else model
             options = {name: settings[name] for name in OPTIONS if name in settings}
-            variants = [shape]
-            if isinstance(shape, Range):
-                variants += [
-                    Range(shape.lower, shape.upper, n) for n in defaults if n in shape.lengths
-                ]
-            for variant in variants:
+            for variant in [shape, *_with_defaults(shape, defaults)]:
                 yield replace(run, shape=str(variant)), convert(model, variant, **options)
 
 
+def _with_defaults(shape: shapes.Shape, defaults: list[int]) -> list[Range]:
+    if not isinstance(shape, Range):
+        return []
+    return [Range(shape.lower, shape.upper, n) for n in defaults if n in shape.lengths]
+
+
 def _line(cells: list[Any]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(
-        inert(" ".join(str(cell).split())) for cell in cells
-    )
+    line, texts = io.StringIO(), (" ".join(str(cell).split()) for cell in cells)
+    csv.writer(line, lineterminator="").writerow(map(inert, texts))
     return line.getvalue()
 
 
@@ -111,8 +104,6 @@ def layout(package: Path) -> dict[str, Any]:
 def swift_for(package: Path) -> str:
     """`Predictor`, with an initialiser for this very package."""
     fields = ", ".join(f"{name}: {json.dumps(value)}" for name, value in layout(package).items())
+    predictor = (SWIFT / "Sources/MemoryKit/Predictor.swift").read_text(encoding="utf-8")
     shipped = (SWIFT / "Shipped.swift").read_text(encoding="utf-8")
-    shipped = shipped.replace("FIELDS", fields).replace("RESOURCE", package.stem)
-    return (
-        (SWIFT / "Sources/MemoryKit/Predictor.swift").read_text(encoding="utf-8") + "\n" + shipped
-    )
+    return predictor + "\n" + shipped.replace("FIELDS", fields).replace("RESOURCE", package.stem)

@@ -9,19 +9,15 @@ import pandas as pd
 
 from gptlab import files
 from gptlab.device import diagnosis, private, records, sheets
-from gptlab.errors import Findings, GptlabError
+from gptlab.errors import Findings, GptlabError, numbers_in
 from gptlab.study.study import Study
 
 LIMIT_MB = 256
 SUFFIXES = (".txt", ".log", ".ips", ".json", ".ndjson", ".logcat")
 SIGNS = {
     "iOS": (
-        "UIApplicationMain",
-        "GSEventRunModal",
-        "UIKit",
-        "SpringBoard",
-        "iPhone OS",
-        "/var/containers/",
+        *("UIApplicationMain", "GSEventRunModal", "UIKit"),
+        *("SpringBoard", "iPhone OS", "/var/containers/"),
     ),
     "macOS": ("NSApplicationMain", "AppKit", "WindowServer", "/Contents/MacOS/", "loginwindow"),
 }
@@ -42,7 +38,7 @@ class Log:
         self.frames = pd.DataFrame(frames, columns=["frame", "address", "symbol"])
         self.frames["private"] = self.frames.symbol.astype("str").str.startswith("<private>")
         printed = PRINTED_SHAPE.findall(everything)
-        shapes = [(name, tuple(map(int, re.findall(r"\d+", sizes)))) for name, sizes in printed]
+        shapes = [(name, tuple(numbers_in(sizes))) for name, sizes in printed]
         self.shapes = pd.DataFrame(shapes, columns=["name", "shape"])
 
         self.platform = self._platform(logged, text)
@@ -83,10 +79,9 @@ class Log:
 
     def to_csv(self, path: files.AnyPath) -> Path:
         """The records, safe to open in a spreadsheet."""
+        cells = self.records.map(sheets.inert, na_action="ignore")
         with files.replacing(path := files.absolute(path)) as draft:
-            self.records.map(sheets.inert, na_action="ignore").to_csv(
-                draft, index=False, encoding="utf-8-sig"
-            )
+            cells.to_csv(draft, index=False, encoding="utf-8-sig")
         return path
 
     def viewer(self, study: Study | None = None) -> Any:

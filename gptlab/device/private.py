@@ -11,7 +11,7 @@ from gptlab.errors import Finding
 
 SOURCE = "developer.apple.com/forums/thread/705810"
 SHARED_CACHE = 0x180000000  # on arm64 the system's libraries lie above this, and the app below
-OPTIONS = {"DEFAULT-OPTIONS": {"Enable-Private-Data": True}}
+SHOW = {"Enable-Private-Data": True}
 WARNING = (
     "Remove this profile when you are done: until then, every app's private data reaches the "
     "Mac's log. That macOS accepts it unsigned is unconfirmed."
@@ -78,15 +78,13 @@ def reveal(subsystems: Sequence[str], app: str, addresses: Sequence[str]) -> Rev
             "PayloadVersion": 1,
         }
 
-    logging = payload("com.apple.system.logging", "private") | {
-        "System": OPTIONS["DEFAULT-OPTIONS"]
-    }
+    logging = payload("com.apple.system.logging", "private") | {"System": SHOW}
     profile = payload("Configuration", "profile") | {
         "PayloadDisplayName": "Show private log data (remove after debugging)",
         "PayloadDescription": WARNING,
         "PayloadContent": [logging],
     }
-    entry = {"OSLogPreferences": dict.fromkeys(subsystems, OPTIONS)}
+    entry = {"OSLogPreferences": {name: {"DEFAULT-OPTIONS": SHOW} for name in subsystems}}
     own = [address for address in addresses if int(address, 16) < SHARED_CACHE] or addresses
     symbols = f"./{app}.app.dSYM/Contents/Resources/DWARF/{app}"
     atos = shlex.join(["atos", "-arch", "arm64", "-o", symbols, "-l", "LOAD_ADDRESS", *own])

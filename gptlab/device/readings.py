@@ -52,7 +52,9 @@ LAUNCH = [
 ]
 SUMMARIES = ("total", "totals", "sum", "average", "mean")
 HEADER_ROWS = 50
+
 Row = dict[str, Any]
+Columns = dict[int, tuple[str, int]]  # each known column's field and scale
 
 
 def read_readings(path: files.AnyPath) -> Study:
@@ -81,8 +83,8 @@ def read_readings(path: files.AnyPath) -> Study:
     return Study(runs + [_curve(samples) for samples in launches.values()])
 
 
-def _columns(header: list[Cell]) -> dict[int, tuple[str, int]] | None:
-    """Each known column's field and scale, if this row is the header."""
+def _columns(header: list[Cell]) -> Columns | None:
+    """`None` unless this row is the header."""
     known = {cell.column: found for cell in header if (found := _heading(cell.text))}
     names = [name for name, _ in known.values()]
     if "shape" not in names or not FIGURES.intersection(names):
@@ -104,45 +106,58 @@ def _heading(text: str) -> tuple[str, int] | None:
 
 
 def _rows(
-    grid: list[list[Cell]],
-    header: list[Cell],
-    columns: dict[int, tuple[str, int]],
-    mark: str | None,
+    grid: list[list[Cell]], header: list[Cell], columns: Columns, mark: str | None
 ) -> list[Row]:
+    """The table's numbers decide its decimal mark, unless they are silent or disagree."""
     numeric = {column for column, (name, _) in columns.items() if COLUMNS[name][0]}
     marks = {cell.decimal_mark() for cells in grid for cell in cells if cell.column in numeric}
     marks.discard(None)
     mark = (marks.pop() if len(marks) == 1 else None) if marks else mark
-    titles, rows = [cell.text for cell in header], list[Row]()
-    for cells in grid:
-        texts = [cell.text for cell in cells]
-        is_rule = not "".join(texts).strip("-:= ")
-        is_total = next(filter(None, texts), "").lower().rstrip(":") in SUMMARIES
-        units_of = {
-            c: (COLUMNS[columns[c][0]][0] or {}) for c in numeric if c < len(texts) and texts[c]
-        }
-        scales = {c: units.get(texts[c].lower().strip("()[]")) for c, units in units_of.items()}
-        if not rows and any(scales.values()):  # a row of units under the header
-            columns = columns | {c: (columns[c][0], scale) for c, scale in scales.items() if scale}
-            continue
-        if is_rule or is_total or texts == titles or texts[0].startswith("#"):
-            continue
+    body = [cells for cells in grid if not _is_furniture(cells, header)]
+    if body and (rescaled := _units_row(body[0], columns)):
+        body, columns = body[1:], columns | rescaled
+    rows = []
+    for cells in body:
         if stray := [cell for cell in cells[len(header) :] if cell.text]:
             raise stray[0].refuse("is under no heading: quote any value that holds the separator.")
-        row: Row = {}
-        for cell in cells:
-            if cell.column in columns and cell.text:
-                name, scale = columns[cell.column]
-                units = COLUMNS[name][0]
-                row[name] = cell.text if units is None else cell.number(units, scale, mark)
-                if units is not None and row[name] < 0:
-                    raise cell.refuse("is below zero: check the reading.")
-        if FIGURES.intersection(row) or ("error" in row and "shape" in row):
-            if "shape" not in row:
-                first = next(cell for cell in cells if cell.text)
-                raise first.refuse("is in a row with no shape: add one, such as static 64.")
+        row = _row(cells, columns, mark)
+        if FIGURES.intersection(row) and "shape" not in row:
+            first = next(cell for cell in cells if cell.text)
+            raise first.refuse("is in a row with no shape: add one, such as static 64.")
+        if "shape" in row and (FIGURES.intersection(row) or "error" in row):
             rows.append(row)
     return rows
+
+
+def _is_furniture(cells: list[Cell], header: list[Cell]) -> bool:
+    """A blank line, a rule, a comment, a total, or the header again."""
+    texts = [cell.text for cell in cells]
+    return (
+        not "".join(texts).strip("-:= ")
+        or texts[0].startswith("#")
+        or next(filter(None, texts)).lower().rstrip(":") in SUMMARIES
+        or texts == [cell.text for cell in header]
+    )
+
+
+def _units_row(cells: list[Cell], columns: Columns) -> Columns:
+    """The columns whose unit this row gives, as in "MB" under "Peak"."""
+    named = {cell.column: cell.text.lower().strip("()[]") for cell in cells}
+    return {
+        column: (name, scale)
+        for column, (name, _) in columns.items()
+        if (scale := (COLUMNS[name][0] or {}).get(named.get(column, "")))
+    }
+
+
+def _row(cells: list[Cell], columns: Columns, mark: str | None) -> Row:
+    row: Row = {}
+    for cell in cells:
+        if cell.column in columns and cell.text:
+            name, scale = columns[cell.column]
+            units = COLUMNS[name][0]
+            row[name] = cell.text if units is None else cell.number(units, scale, mark)
+    return row
 
 
 def _run(row: Row) -> Run:

@@ -2,8 +2,8 @@
 
 import csv
 import io
-import math
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,19 +42,21 @@ class Cell:
         address = f"{chr(64 + high) if high else ''}{chr(65 + low)}{self.row + 1}"
         return GptlabError(f"Cell {address} ({self.text[:40]!r}) {reason}")
 
+    def quantity(self) -> re.Match[str] | None:
+        """Its digits, exponent and unit. Full-width ones read as plain."""
+        return QUANTITY.fullmatch(unicodedata.normalize("NFKC", self.text).lower())
+
     def decimal_mark(self) -> str | None:
         """The mark that this cell shows the table to use, if it shows one."""
-        found = isinstance(self.value, str) and QUANTITY.fullmatch(self.text.lower())
+        found = isinstance(self.value, str) and self.quantity()
         marks = re.findall("[.,]", found[1]) if found and not EITHER.fullmatch(found[1]) else []
         if len(marks) > 1 and len(set(marks)) == 1:  # 1.234.567 groups with one, so uses the other
             return ",."[marks[0] == ","]
         return marks[-1] if marks else None
 
-    def number(self, units: dict[str, int], scale: int, mark: str | None) -> float | None:
+    def number(self, units: dict[str, int], scale: int, mark: str | None) -> float:
         """The value times its own unit, or else `scale`. `mark` is the table's decimal mark."""
-        if not self.text:
-            return None
-        found = QUANTITY.fullmatch(self.text.lower())
+        found = self.quantity()
         if not found or (found[3] and found[3] not in units):
             raise self.refuse("is not a number in a known unit: write it like 22.8 MB or 35 ms.")
         digits = re.sub("[ '’]", "", found[1])
@@ -63,13 +65,14 @@ class Cell:
             raise self.refuse("could be a fraction or thousands: drop the mark or add a digit.")
         mark = mark or "."
         group, mark = re.escape(",."[mark == ","]), re.escape(mark)
-        if not re.fullmatch(
-            rf"-?(\d+|\d{{1,3}}({group}\d{{3}})+|(?={mark}\d))({mark}\d*)?", digits
-        ):
+        whole = rf"\d+|\d{{1,3}}({group}\d{{3}})+|(?={mark}\d)"
+        if not re.fullmatch(rf"-?({whole})({mark}\d*)?", digits):
             raise self.refuse("is not a number: write it like 22.8.")
         value = float(re.sub(mark, ".", re.sub(group, "", digits)) + (found[2] or ""))
         value *= units.get(found[3], scale)
-        if not math.isfinite(value) or abs(value) > 2**42:
+        if value < 0:
+            raise self.refuse("is below zero: check the reading.")
+        if value > 2**42:
             raise self.refuse("is too large to be a reading: check its unit.")
         return value
 

@@ -17,10 +17,9 @@ from pathlib import Path
 import platformdirs
 
 from gptlab import files, workers
-from gptlab.errors import GptlabError, positive_number
+from gptlab.errors import GptlabError, from_environment
 
 RECEIPT = "receipt.json"
-DEFAULT_CAP_MB = 10_240
 _unscanned: dict[Path, int] = {}  # bytes written to each cache since it was last trimmed
 
 
@@ -75,11 +74,7 @@ def fetch(identity: object, build: Callable[[Path], object]) -> Entry:
 
 
 def cap_bytes() -> int:
-    try:
-        megabytes = float(os.environ.get("GPTLAB_CACHE_MB") or DEFAULT_CAP_MB)
-    except ValueError:
-        raise GptlabError("GPTLAB_CACHE_MB must be a number of MB.") from None
-    return int(positive_number("GPTLAB_CACHE_MB", megabytes) * files.MB)
+    return int(from_environment("GPTLAB_CACHE_MB", 10_240) * files.MB)
 
 
 def entries() -> dict[Path, int]:

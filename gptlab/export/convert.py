@@ -8,7 +8,9 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from functools import cache as remembered
+from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from gptlab.spec.module import Module
 from gptlab.spec.recipe import OPTIONS, Recipe
 from gptlab.spec.shapes import Shape
 
+LIBRARIES = ("gptlab", "torch", "transformers", "numpy", "coremltools", "executorch")
 UNUSED = ("executorch", "torchao", "sklearn", "scipy", "tensorflow", "torchvision", "torchaudio")
 ENVIRONMENT = (
     ("TQDM_DISABLE", "1"),
@@ -33,7 +36,6 @@ ENVIRONMENT = (
 
 def worker(format: str = "coreml") -> workers.Profile:
     """One that converts and verifies. coremltools would spend seconds on any library it finds."""
-    require_installed(format)
     writer, hide = ("executorch", ()) if format == "executorch" else ("coreml", UNUSED)
     preload = ("transformers.models.gpt2.modeling_gpt2", f"gptlab.export.{writer}")
     return workers.Profile(preload, hide, ENVIRONMENT)
@@ -68,55 +70,40 @@ def make_recipe(model: GPT2 | Module, shape: Shape | None, options: dict[str, An
 
 
 def build(recipe: Recipe) -> Package:
-    name = recipe.file_name
-
-    def write(folder: Path) -> None:
-        parent = build(recipe.parent) if recipe.parent else None
-        if (
-            parent
-            and recipe.shape
-            and recipe.shape.flexible
-            and recipe.shape != parent.recipe.shape
-        ):
-            declare.share(parent.path, folder / name)
-        else:
-            if shutil.disk_usage(folder).free < 8 * recipe.model.parameters:  # with scratch copies
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            arguments = (recipe, folder / name, parent and parent.path)
-            workers.call(worker(recipe.format), _write, *arguments, fresh=recipe.is_foreign)
-        if recipe.format == "coreml":
-            declare.stamp(recipe, folder / name)
-
-    identity = (
-        recipe.model.fingerprint(),
-        name,
-        recipe.shape,
-        recipe.options,
-        toolchain(recipe.format),
-    )
-    return Package(recipe, cache.fetch(identity, write), name)
+    identity = (recipe.model.fingerprint(), recipe.shape, recipe.options, toolchain())
+    return Package(recipe, cache.fetch(identity, partial(_fill, recipe)))
 
 
-def _write(recipe: Recipe, path: Path, parent: Path | None) -> None:
+def _fill(recipe: Recipe, folder: Path) -> None:
+    path, (step, origin) = folder / recipe.file_name, recipe.last_step
+    parents = [build(origin)] if origin else []  # held, so that the cache cannot evict them
+    if step == "declare":
+        declare.share(parents[0].path, path)
+    else:
+        if shutil.disk_usage(folder).free < 8 * recipe.model.parameters:  # with scratch copies
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        arguments = (step, recipe, path, *(parent.path for parent in parents))
+        workers.call(worker(recipe.format), _take_step, *arguments, fresh=recipe.is_foreign)
+    if recipe.format == "coreml":
+        declare.stamp(recipe, path)
+
+
+def _take_step(step: str, recipe: Recipe, path: Path, *parents: Path) -> None:
     """coremltools leaves a package in the temporary folder each time, so it gets its own."""
+    writer = importlib.import_module(f"gptlab.export.{recipe.format}")
     (scratch := path.with_name("scratch")).mkdir()
     tempfile.tempdir = str(scratch)
     try:
-        importlib.import_module(f"gptlab.export.{recipe.format}").write(recipe, path, parent)
+        getattr(writer, step)(recipe, path, *parents)
     finally:
         tempfile.tempdir = None
         shutil.rmtree(scratch)
 
 
 @remembered
-def toolchain(format: str) -> list[str]:
-    """The libraries' versions and this folder's source: either can change what is written."""
-    source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-    libraries = (
-        "gptlab",
-        "torch",
-        "transformers",
-        "numpy",
-        "executorch" if format == "executorch" else "coremltools",
-    )
-    return [hashlib.sha256(source).hexdigest(), *map(version, libraries)]
+def toolchain() -> list[str]:
+    """The libraries' versions and the source of `spec/` and `export/`: all can change a file."""
+    root = Path(__file__).parent.parent
+    sources = sorted([*root.glob("spec/*.py"), *root.glob("export/*.py")])
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
+    return [digest, *(version(name) for name in LIBRARIES if find_spec(name))]

@@ -5,48 +5,46 @@ from pathlib import Path
 import coremltools as ct
 import numpy as np
 
-from gptlab.export import graphs
-from gptlab.export.compress import compress
+from gptlab.export import compression, graphs
 from gptlab.spec.inputs import InputSpec
 from gptlab.spec.recipe import Recipe
-from gptlab.spec.shapes import Buckets, Range
+from gptlab.spec.shapes import Range
+
+PRECISIONS = {"fp16": ct.precision.FLOAT16, "fp32": ct.precision.FLOAT32}
 
 
-def write(recipe: Recipe, path: Path, parent: Path | None) -> None:
-    """Convert, or else take `parent` one step further: compression comes before buckets."""
-    if not parent:
-        _convert(recipe).save(str(path))
-        return
-    model = ct.models.MLModel(str(parent), skip_model_load=True)
-    if isinstance(recipe.shape, Buckets):
-        functions = {  # a "main" among them replaces the flexible one
-            name: {spec.name: spec.shape for spec in inputs}
-            for name, inputs in recipe.interface.functions.items()
-        }
-        ct.utils.materialize_dynamic_shape_mlmodel(model, functions, str(path))
-    else:
-        compress(model, str(recipe.weights)).save(str(path))
-
-
-def _convert(recipe: Recipe) -> ct.models.MLModel:
+def write(recipe: Recipe, path: Path) -> None:
     outputs, traced = graphs.output_names(recipe), graphs.traced(recipe)
     buffers = traced.named_buffers(recurse=False) if recipe.kv_cache else ()
     states = [
         ct.StateType(ct.TensorType(shape=value.shape, dtype=np.float16), name)
         for name, value in buffers
     ]
-    return ct.convert(
+    ct.convert(
         traced,
         convert_to="mlprogram",
         inputs=[_tensor_type(spec) for spec in recipe.inputs],
         outputs=[ct.TensorType(name=name) for name in outputs],
         states=states or None,
         minimum_deployment_target=ct.target[recipe.target],
-        compute_precision=ct.precision.FLOAT16
-        if recipe.precision == "fp16"
-        else ct.precision.FLOAT32,
+        compute_precision=PRECISIONS[str(recipe.precision)],
         skip_model_load=True,
-    )
+    ).save(str(path))
+
+
+def compress(recipe: Recipe, path: Path, parent: Path) -> None:
+    model = ct.models.MLModel(str(parent), skip_model_load=True)
+    compression.apply(model, str(recipe.weights)).save(str(path))
+
+
+def bucket(recipe: Recipe, path: Path, parent: Path) -> None:
+    """One of the functions is named "main", and so replaces the flexible one."""
+    model = ct.models.MLModel(str(parent), skip_model_load=True)
+    functions = {
+        name: {spec.name: spec.shape for spec in inputs}
+        for name, inputs in recipe.interface.functions.items()
+    }
+    ct.utils.materialize_dynamic_shape_mlmodel(model, functions, str(path))
 
 
 def _tensor_type(spec: InputSpec) -> ct.TensorType:

@@ -21,9 +21,7 @@ def stamp(recipe: Recipe, path: Path) -> None:
         if isinstance(shape, Range):
             array.shapeRange.sizeRanges.add(lowerBound=shape.lower, upperBound=shape.upper)
         else:
-            for length in dict.fromkeys(
-                [shape.default, *shape.lengths]
-            ):  # as coremltools orders them
+            for length in dict.fromkeys([shape.default, *shape.lengths]):  # coremltools' order
                 array.enumeratedShapes.shapes.add(shape=[length])
     file.unlink()  # it may be a link to another package's
     file.write_bytes(model.SerializeToString())

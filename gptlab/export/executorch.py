@@ -15,7 +15,7 @@ from gptlab.spec.recipe import Recipe
 from gptlab.spec.shapes import Range
 
 
-def write(recipe: Recipe, path: Path, parent: None) -> None:
+def write(recipe: Recipe, path: Path) -> None:
     header = embedded.dumps(recipe.interface, graphs.output_names(recipe))
     methods = {
         name: _exported(recipe, inputs) for name, inputs in recipe.interface.functions.items()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gptlab.errors import GptlabError
 from gptlab.export.stateful import Decoder
-from gptlab.spec.inputs import example_inputs
+from gptlab.spec.inputs import describe, example_inputs
 from gptlab.spec.interface import LOGITS
 from gptlab.spec.model import GPT2
 from gptlab.spec.module import Module
@@ -117,7 +117,7 @@ def output_names(recipe: Recipe) -> list[str]:
     try:
         return list(graph.named(*example(recipe)))
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        inputs = "; ".join(map(str, recipe.inputs))
+        inputs = describe(recipe.inputs)
         raise GptlabError(f"{recipe.model} fails on inputs like {inputs}. {error}") from None
 
 

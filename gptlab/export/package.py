@@ -11,9 +11,9 @@ from gptlab.spec.recipe import Recipe
 class Package:
     """A path that stays valid for as long as this object lives."""
 
-    def __init__(self, recipe: Recipe, entry: Entry, name: str) -> None:
+    def __init__(self, recipe: Recipe, entry: Entry) -> None:
         self.recipe = recipe
-        self.path = entry.folder / name
+        self.path = entry.folder / recipe.file_name
         self._entry = entry
 
     def __fspath__(self) -> str:
@@ -22,14 +22,14 @@ class Package:
     def save(self, folder: files.AnyPath, *, overwrite: bool = False) -> Path:
         """Copy it into `folder`, or to that very path if it ends as the package's name does."""
         path = files.absolute(folder)
-        path = path if path.suffix == self.path.suffix else path / self.recipe.file_name
+        path = path if path.suffix == self.path.suffix else path / self.path.name
         with files.replacing(path, overwrite=overwrite) as draft:
             files.copy(self.path, draft)
         return path
 
     def __repr__(self) -> str:
         size = files.size_of(self.path) / files.MB
-        return f"<Package {self.recipe.file_name}, {size:.1f} MB on disk>"
+        return f"<Package {self.path.name}, {size:.1f} MB on disk>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the path alone: a lock cannot travel."""

@@ -15,12 +15,10 @@ from gptlab.spec import embedded
 from gptlab.spec.recipe import Recipe
 
 
-def write(recipe: Recipe, path: Path, parent: None) -> None:
+def write(recipe: Recipe, path: Path) -> None:
     graph: Any = graphs.module(recipe)
     if isinstance(graph, graphs.Flat) and not recipe.print_shapes:
-        with suppress(
-            Exception
-        ):  # scripting keeps branches, but much that traces cannot be scripted
+        with suppress(Exception):  # scripting keeps branches, but not all that traces will script
             graph.model = torch.jit.script(graph.model)
     try:
         names = graphs.output_names(recipe)

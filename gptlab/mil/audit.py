@@ -12,8 +12,10 @@ from gptlab import files
 from gptlab.errors import Finding, Findings, GptlabError
 from gptlab.files import MB, megabytes
 from gptlab.mil import plan, reader
+from gptlab.mil.inference import Shapes, infer
 from gptlab.mil.program import Function, Program, count_bytes
 from gptlab.mil.weights import Weights
+from gptlab.spec.inputs import describe
 
 Check = Iterator[Finding]
 
@@ -47,12 +49,12 @@ def _flexibility(program: Program, name: str, function: Function) -> Check:
         defaults = " and ".join(str(list(function.default_shapes[s.name])) for s in flexible)
         cost = ""
         with suppress(GptlabError):
-            steps, _ = plan.liveness(function, plan.infer(function, function.default_shapes))
+            steps, _ = plan.liveness(function, infer(function, function.default_shapes))
             peak = max((step.live_bytes for step in steps), default=0)
             cost = f", at which the graph needs {megabytes(peak)} of activations (planned)"
         yield Finding(
             "flexible-shape",
-            f"The input {'; '.join(map(str, flexible))} is flexible. "
+            f"The input {describe(flexible)} is flexible. "
             f"Core ML preallocates for the default shape, {defaults}{cost}.",
             STATIC,
             GUIDE,
@@ -87,10 +89,10 @@ def _flexibility(program: Program, name: str, function: Function) -> Check:
 
 
 def _outputs(program: Program, function: Function) -> Check:
-    shapes: plan.Shapes = {}
+    shapes: Shapes = {}
     with suppress(GptlabError):
         length = program.interface.length(None)
-        shapes = plan.infer(function, {spec.name: spec.at(length) for spec in function.inputs})
+        shapes = infer(function, {spec.name: spec.at(length) for spec in function.inputs})
     takes_ids = any(spec.dtype.startswith("int") for spec in function.inputs)
     for op in function.ops:
         for var in (var for var in op.outputs if var.name in function.outputs):

@@ -99,7 +99,6 @@ class Function:
 
 @dataclass(frozen=True)
 class Program:
-    path: Path
     functions: dict[str, Function]  # the default one first
     stamp: Stamp
 

@@ -32,9 +32,8 @@ def read(path: Path) -> Program:
     except (GptlabError, ValueError) as error:
         reason = str(error).rstrip(".")
         raise GptlabError(f"{path} is damaged or unsupported: {reason}.") from None
-    return Program(
-        path, functions, Stamp.loads(description.metadata.userDefined.get(STAMP_KEY, ""))
-    )
+    stamp = Stamp.loads(description.metadata.userDefined.get(STAMP_KEY, ""))
+    return Program(functions, stamp)
 
 
 class _Reader:

@@ -2,10 +2,10 @@
 
 import mmap
 import struct
-import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from gptlab.errors import GptlabError
 from gptlab.files import LFS_POINTER, MB
@@ -22,6 +22,7 @@ SCALAR_TYPES = {
     7: "float64",
     11: "bool",
 }
+DAMAGE = (OSError, ValueError, LookupError, RuntimeError, struct.error, BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,13 @@ def read(path: Path) -> Header | None:
                     return _executorch(data)
         if path.suffix in (".pte", ".ptl", ".pt") and start != LFS_POINTER:
             return _torchscript(path)
-    except (
-        OSError,
-        ValueError,
-        LookupError,
-        RuntimeError,
-        struct.error,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+    except DAMAGE:
         raise GptlabError(f"{path} is cut short or corrupt: copy or convert it again.") from None
     return None
 
 
 def _torchscript(path: Path) -> Header:
-    with zipfile.ZipFile(path) as archive:
+    with ZipFile(path) as archive:
         for name in archive.namelist():
             if name.endswith(f"/extra/{embedded.FILE_NAME}"):
                 return Header("torchscript", *embedded.loads(archive.open(name).read(MB)))
@@ -102,9 +95,8 @@ class _Table:
         return self.data[span.start : span.stop]
 
     def table(self, slot: int, index: int | None = None) -> "_Table":
-        return _Table(
-            self.data, self._field(slot) if index is None else self._items(slot, 4)[index]
-        )
+        pointer = self._field(slot) if index is None else self._items(slot, 4)[index]
+        return _Table(self.data, pointer)
 
     def count(self, slot: int) -> int:
         return len(self._items(slot, 4))

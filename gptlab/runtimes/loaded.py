@@ -10,7 +10,7 @@ import numpy as np
 from gptlab.errors import GptlabError, whole_number
 from gptlab.files import AnyPath
 from gptlab.runtimes.base import LoadOptions, Source
-from gptlab.spec.inputs import Arrays
+from gptlab.spec.inputs import Arrays, describe
 
 
 def load(
@@ -35,7 +35,7 @@ class Loaded:
         self._runtime = source.load()
 
     def __repr__(self) -> str:
-        inputs = "; ".join(map(str, self._interface.inputs))
+        inputs = describe(self._interface.inputs)
         return f"<Loaded on the {self._source.options.runtime} runtime, taking {inputs}>"
 
     def predict(self, inputs: Mapping[str, Any]) -> Arrays:

@@ -36,11 +36,10 @@ def trace(
     """A row an op, in order. `inputs` is a dict as for `predict`, or a language model's prompt."""
     source = Source.open(package, LoadOptions("portable", function))
     interface, model = source.interface, portable.Model(source)
-    name, arrays = (
-        interface.check(inputs)
-        if isinstance(inputs, Mapping)
-        else interface.feed(interface.ids(inputs))
-    )
+    if isinstance(inputs, Mapping):
+        name, arrays = interface.check(inputs)
+    else:
+        name, arrays = interface.feed(interface.ids(inputs))
     values: dict[str, Any] = {}
     summaries: dict[str, tuple[float, float, int, set[str]]] = {}
     rows, start = [], time.perf_counter()

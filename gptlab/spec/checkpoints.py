@@ -41,9 +41,9 @@ class Checkpoint:
     def fingerprint(self) -> object:
         """Changes whenever the weights may have: any write moves a file's ctime."""
         if self.revision:
-            return self.revision
+            return self
         found = [(file.name, file.stat()) for file in _weight_files(Path(self.source))]
-        return [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found]
+        return self, [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found]
 
     def contents(self) -> dict[str, bytes]:
         """A folder's config and weights, for a machine that cannot see it."""

@@ -47,19 +47,13 @@ def loads(text: bytes) -> tuple[Interface, list[str]]:
             raise ValueError(f"{size!r} is no size")
         return parsed
 
+    def restored(item: _Input) -> InputSpec:
+        shape = None if item.shape is None else list(map(dimension, item.shape))
+        return InputSpec(item.name, shape, item.dtype)
+
     try:
         header = msgspec.json.decode(text, type=_Header)
-        functions = {
-            name: tuple(
-                InputSpec(
-                    item.name,
-                    None if item.shape is None else list(map(dimension, item.shape)),
-                    item.dtype,
-                )
-                for item in inputs
-            )
-            for name, inputs in header.functions.items()
-        }
+        functions = {name: tuple(map(restored, saved)) for name, saved in header.functions.items()}
     except (msgspec.DecodeError, GptlabError) as error:
         raise ValueError(error) from None
     if not functions:

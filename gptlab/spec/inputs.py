@@ -112,6 +112,10 @@ class InputSpec:
         return result
 
 
+def describe(specs: Sequence[InputSpec]) -> str:
+    return "; ".join(map(str, specs))
+
+
 def shapes_at(specs: Sequence[InputSpec], length: int) -> dict[str, tuple[int, ...]]:
     """Each input's shape at `length`. Enumerated inputs are paired by index, as in Core ML."""
     shapes = {spec.name: spec.at(length) for spec in specs}
@@ -119,9 +123,8 @@ def shapes_at(specs: Sequence[InputSpec], length: int) -> dict[str, tuple[int, .
     if len(listed) > 1 and len(set(map(len, listed.values()))) == 1:
         lead = max(listed, key=lambda name: max(shapes[name]))
         if shapes[lead] in listed[lead]:
-            shapes |= {
-                name: all_[listed[lead].index(shapes[lead])] for name, all_ in listed.items()
-            }
+            index = listed[lead].index(shapes[lead])
+            shapes |= {name: choices[index] for name, choices in listed.items()}
     return shapes
 
 

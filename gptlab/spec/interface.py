@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from gptlab.errors import GptlabError, require_choice, whole_number
-from gptlab.spec.inputs import UNBOUNDED_LENGTH, Arrays, InputSpec, example_inputs
+from gptlab.spec.inputs import UNBOUNDED_LENGTH, Arrays, InputSpec, describe, example_inputs
 from gptlab.spec.shapes import MAX_LENGTHS, Buckets, Shape, Static
 
 Settings = dict[str, str | int | float | bool | None]
@@ -131,7 +131,7 @@ class Interface:
         A KV cache is given the last token alone.
         """
         if not (tokens := self.tokens):
-            wanted = "; ".join(map(str, self.inputs))
+            wanted = describe(self.inputs)
             raise GptlabError(f"This model takes more than a prompt ({wanted}): use predict.")
         length = self.shape.fit(len(ids)) if self.shape else len(ids)
         given, length = (ids[-1:], 1) if self.stamp.context else (ids, length)
@@ -155,8 +155,7 @@ def example_ids(vocab_size: int, length: int) -> list[int]:
 def _checked(specs: Sequence[InputSpec], inputs: Mapping[str, Any]) -> Arrays:
     if not isinstance(inputs, Mapping) or set(inputs) != {spec.name for spec in specs}:
         given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
-        wanted = "; ".join(map(str, specs))
-        raise GptlabError(f"Pass a dict with exactly these inputs: {wanted}. Got {given}.")
+        raise GptlabError(f"Pass a dict with exactly these inputs: {describe(specs)}. Got {given}.")
     arrays = {spec.name: spec.coerce(inputs[spec.name]) for spec in specs}
     listed = [spec for spec in specs if len(spec._listed) > 1]
     shapes = [arrays[spec.name].shape for spec in listed]

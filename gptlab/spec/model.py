@@ -112,10 +112,7 @@ class GPT2:
 
     def fingerprint(self) -> object:
         """Everything that decides the weights."""
-        return self.settings, self._checkpoint and (
-            self._checkpoint.source,
-            self._checkpoint.fingerprint(),
-        )
+        return self.settings, self._checkpoint and self._checkpoint.fingerprint()
 
     def tokenizer(self) -> Any:
         return self._checkpoint and self._checkpoint.tokenizer()
@@ -143,3 +140,11 @@ class GPT2:
 
 
 SETTINGS = tuple(item.name for item in fields(GPT2) if not item.name.startswith("_"))
+
+
+def require_gpt2(model: object) -> None:
+    if not isinstance(model, GPT2):
+        raise GptlabError(
+            f"The first argument must be a GPT2, not a {type(model).__name__}. "
+            "For a model of your own, convert it, then measure the package."
+        )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gptlab.errors import GptlabError, whole_number
+from gptlab.errors import GptlabError, numbers_in, whole_number
 
 Prompt = str | Sequence[int]
 
@@ -15,7 +15,7 @@ def encode(prompt: Prompt, tokenizer: Any = None, vocab_size: int = 2**31) -> li
     elif tokenizer:
         ids = tokenizer.encode(prompt, add_special_tokens=False)
     elif re.fullmatch(r"[0-9\s,\[\]]*", prompt):
-        ids = [int(token[:12]) for token in re.findall(r"\d+", prompt)]
+        ids = numbers_in(prompt)
     else:
         raise GptlabError("This model has no tokenizer: give the prompt as ids, like 464 3290 318.")
     if not ids:

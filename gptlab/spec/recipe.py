@@ -148,15 +148,19 @@ class Recipe:
         return "_".join(map(str, [stem, *changed])) + kind.suffix
 
     @property
-    def parent(self) -> "Recipe | None":
-        """The package that this one is cheaply made from, if there is one."""
+    def last_step(self) -> tuple[str, "Recipe | None"]:
+        """How the file is made, and from which other package, if that is cheaper than converting.
+
+        Compression comes before buckets, as coremltools cannot compress several functions.
+        """
         if self.format != "coreml":
-            return None
+            return "write", None
         if isinstance(self.model, GPT2) and not isinstance(self.shape, Static):
             widest = Range(1, self.model.n_positions)  # every flexible shape has this graph
             if self.shape != widest:
-                return replace(self, shape=widest)
-        return replace(self, weights=None) if self.weights else None
+                step = "bucket" if isinstance(self.shape, Buckets) else "declare"
+                return step, replace(self, shape=widest)
+        return ("compress", replace(self, weights=None)) if self.weights else ("write", None)
 
     @property
     def working_bytes(self) -> int:

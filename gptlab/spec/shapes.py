@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
-from gptlab.errors import GptlabError, whole_number
+from gptlab.errors import GptlabError, numbers_in, whole_number
 
 MAX_LENGTHS = 128  # Core ML's limit on enumerated shapes
 
@@ -13,7 +12,6 @@ MAX_LENGTHS = 128  # Core ML's limit on enumerated shapes
 class Shape:
     """A strategy. `lengths` are those that it accepts without padding, in rising order."""
 
-    flexible: ClassVar[bool] = False
     lengths: Sequence[int]
 
     @property
@@ -56,7 +54,6 @@ class Static(Shape):
 class Range(Shape):
     """Any length from `lower` to `upper`. Core ML preallocates for `default`: `upper` if unset."""
 
-    flexible = True
     lower: int
     upper: int
     default: int
@@ -84,7 +81,6 @@ class Range(Shape):
 class Enumerated(Shape):
     """A list of lengths in one flexible function. `default` is the shortest if unset."""
 
-    flexible = True
     lengths: tuple[int, ...]
     default: int
 
@@ -116,8 +112,7 @@ class Buckets(Shape):
 def parse(text: str) -> Shape | None:
     """The strategy that `text` names, as gptlab prints it or as people write it."""
     text, _, default = text[:2000].lower().partition("default")
-    numbers = [int(digits[:12]) for digits in re.findall("[0-9]+", text)]
-    preferred = next((int(digits[:12]) for digits in re.findall("[0-9]+", default)), None)
+    numbers, preferred = numbers_in(text), next(iter(numbers_in(default)), None)
     if len(numbers) == 3 and re.search("by|step", text) and numbers[2]:
         numbers = list(range(numbers[0], numbers[1] + 1, numbers[2])[: 2 * MAX_LENGTHS])
     try:

@@ -1,8 +1,6 @@
 """Which package to ship: one with no flexible shape, inside a budget."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,10 @@ from gptlab.export.package import Package
 from gptlab.files import MB, megabytes
 from gptlab.runtimes.base import LoadOptions
 from gptlab.spec import budgets
-from gptlab.spec.model import GPT2
-from gptlab.spec.recipe import COMPRESSION, TARGETS, Recipe
-from gptlab.spec.shapes import Buckets, Shape, Static
+from gptlab.spec.model import GPT2, require_gpt2
+from gptlab.spec.recipe import TARGETS, Recipe
+from gptlab.spec.shapes import Static
+from gptlab.study.candidates import Candidate, choices, estimate
 from gptlab.study.measure import Point, Trial, run_points
 from gptlab.study.run import Run
 from gptlab.study.study import Study
@@ -34,31 +33,6 @@ CAVEAT = (
 )
 
 
-@dataclass(frozen=True)
-class Candidate:
-    recipe: Recipe
-    planned: int  # weights, states and activations; only an estimate if there is no run
-    run: Run | None = None
-
-    @property
-    def measured(self) -> int | None:
-        return (
-            (self.run.peak or 0) + (self.run.mapped or 0) if self.run and self.run.curve else None
-        )
-
-    @property
-    def needs(self) -> int:
-        return max(self.planned, self.measured or 0)
-
-    @property
-    def error(self) -> str | None:
-        return self.run.error if self.run else None
-
-    def __str__(self) -> str:
-        extras = ["KV cache" if self.recipe.kv_cache else None, self.recipe.weights or "fp16"]
-        return ", ".join(filter(None, [str(self.recipe.shape), *extras]))
-
-
 class Advice:
     """Candidates, best first: those that fit by faithfulness then speed, the rest by nearness."""
 
@@ -68,9 +42,8 @@ class Advice:
         self.study = Study(candidate.run for candidate in self._candidates if candidate.run)
 
     def _fits(self, candidate: Candidate) -> bool:
-        return (
-            bool(candidate.run) and not candidate.error and candidate.needs <= self.budget_mb * MB
-        )
+        is_verified = candidate.run is not None and not candidate.error
+        return is_verified and candidate.needs <= self.budget_mb * MB
 
     def _rank(self, candidate: Candidate) -> tuple[float, ...]:
         if not (self._fits(candidate) and (run := candidate.run)):
@@ -89,12 +62,9 @@ class Advice:
             fed = " It reads a prompt one token a call." if candidate.recipe.kv_cache else ""
             best = "the most faithful that fits, and of those the fastest for each new token"
             return f"Fits with {megabytes(spare)} to spare: {best}.{fed}"
-        is_as_faithful = self._rank(candidate)[1] == self._rank(first)[1]
-        return (
-            "Fits, but is slower."
-            if is_as_faithful
-            else "Fits and is a smaller download, but is less faithful."
-        )
+        if self._rank(candidate)[1] == self._rank(first)[1]:  # as faithful
+            return "Fits, but is slower."
+        return "Fits and is a smaller download, but is less faithful."
 
     @cached_property
     def best(self) -> Package:
@@ -108,7 +78,7 @@ class Advice:
             return f"Ship {first}, for {first.recipe.target}. {self._reason(first)}"
         if first.error:
             return f"No candidate could be verified. {first.error}"
-        parts = _estimate(first.recipe)
+        parts = estimate(first.recipe)
         largest = max(parts, key=lambda name: parts[name])
         return (
             f"Nothing fits {self.budget_mb:g} MB. The nearest, {first}, misses by "
@@ -154,13 +124,12 @@ def advise(model: GPT2, budget_mb: float | str, max_length: int, target: str = "
     """Rank the packages that take any prompt up to `max_length`, in static shapes alone."""
     budget, trial = budgets.in_mb(budget_mb), Trial(LoadOptions().resolved("coreml"))
     require_choice("target", target, TARGETS)
-    if not isinstance(model, GPT2):
-        raise GptlabError(f"The model must be a GPT2, not a {type(model).__name__}.")
+    require_gpt2(model)
     trusts_compression = trial.load.runtime == "coreml"
     candidates, points = [], []
-    for shape, options in _choices(Static(max_length), target, trusts_compression):
+    for shape, options in choices(Static(max_length), target, trusts_compression):
         recipe = Recipe(model, shape, target=target, logits="last", **options)
-        least = sum(_estimate(recipe, trusts_compression).values())
+        least = sum(estimate(recipe, trusts_compression).values())
         if least > budget * MB:
             candidates.append(Candidate(recipe, least))
         else:
@@ -173,38 +142,3 @@ def advise(model: GPT2, budget_mb: float | str, max_length: int, target: str = "
 
     run_points(points, done)
     return Advice(candidates, budget, trial.load.runtime)
-
-
-def _choices(
-    static: Static, target: str, trusts_compression: bool
-) -> Iterator[tuple[Shape, dict[str, Any]]]:
-    layouts: list[tuple[Shape, bool]] = [(static, False)]
-    if target >= "iOS18":
-        layouts.append((static, True))
-        if shorter := [n for n in (static.length // 16, static.length // 4) if n >= 8]:
-            layouts.append((Buckets([*shorter, static.length]), False))
-    for shape, kv_cache in layouts:
-        yield shape, {"kv_cache": kv_cache}
-    # Where compression cannot change what fits, one layout shows what it does for the download.
-    for shape, kv_cache in layouts if trusts_compression else layouts[:1]:
-        for weights, (oldest, _) in COMPRESSION.items():
-            if target >= oldest:
-                yield shape, {"kv_cache": kv_cache, "weights": weights}
-
-
-def _estimate(recipe: Recipe, compressed: bool = False) -> dict[str, int]:
-    """A floor under the plan, in parts, each under the name of what would shrink it."""
-    model = recipe.model
-    assert isinstance(model, GPT2) and recipe.shape
-    length = recipe.shape.longest
-    bits = COMPRESSION[recipe.weights][1] if compressed and recipe.weights else 16
-    embeddings = model.vocab_size * model.n_embd * (1 if model.tie_word_embeddings else 2)
-    positions = model.n_positions * model.n_embd  # a static package keeps only those that it uses
-    layers = model.parameters - embeddings - positions
-    keys_and_values = 2 * model.n_layer * length * model.n_embd
-    scores_and_softmax = 2 * model.n_head * length**2
-    return {
-        "the embedding (vocab_size or n_embd)": embeddings * bits // 8,
-        "the layers (n_layer, n_embd or n_inner)": layers * bits // 8,
-        "max_length": 2 * (keys_and_values if recipe.kv_cache else scores_and_softmax),
-    }

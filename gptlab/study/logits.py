@@ -23,9 +23,8 @@ def view(loaded: Loaded, interface: Interface, model: GPT2 | None, prompt: Promp
     shown = ids[-len(scores) :]  # with logits="last", one position
     errors: list[Any] = [None] * len(shown)
     if model:
-        errors = (
-            (scores - graphs.reference_logits(model, ids)[-len(shown) :]).abs().amax(-1).tolist()
-        )
+        expected = graphs.reference_logits(model, ids)[-len(shown) :]
+        errors = (scores - expected).abs().amax(-1).tolist()
 
     def label(token: int) -> str:
         return repr(tokenizer.decode([token])) if tokenizer else str(token)

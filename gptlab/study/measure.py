@@ -16,7 +16,7 @@ from gptlab.runtimes.base import LOAD_OPTIONS, RUNTIMES, LoadOptions, Source, wo
 from gptlab.spec import prompts
 from gptlab.spec.inputs import shapes_at
 from gptlab.spec.interface import Settings
-from gptlab.spec.model import GPT2
+from gptlab.spec.model import GPT2, require_gpt2
 from gptlab.spec.recipe import Recipe
 from gptlab.spec.shapes import Shape
 from gptlab.study.plans import plan
@@ -57,14 +57,12 @@ class Point:
     @classmethod
     def of(cls, model: GPT2, shape: Shape, options: dict[str, Any]) -> "Point":
         """Sorts out convert's and measure's options, and refuses bad ones before work starts."""
-        if not isinstance(model, GPT2):
-            raise GptlabError("The model must be a GPT2. For your own, convert it, then measure.")
+        require_gpt2(model)
         options = dict(options)
         load = LoadOptions(**{k: options.pop(k) for k in LOAD_OPTIONS if k in options})
         trial = Trial(load, *(options.pop(k, None) for k in ("length", "limit_mb", "prompt")))
-        recipe = convert.make_recipe(
-            model, shape, {"format": RUNTIMES.get(load.runtime, "coreml")} | options
-        )
+        options.setdefault("format", RUNTIMES.get(load.runtime, "coreml"))
+        recipe = convert.make_recipe(model, shape, options)
         if trial.length:
             shape.fit(trial.length)
         if trial.prompt is not None and not model._checkpoint:
@@ -140,9 +138,7 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
         workers.stage(f"Measuring {shape}")
         curve, error = sampler.probe(source, length, trial.limit_mb)
         workers.stage(f"Verifying {shape}")
-        found: dict[str, Any] = (
-            {"error": error} if error else _verify(source, recipe, length, trial.prompt)
-        )
+        found = {"error": error} if error else _verify(source, recipe, length, trial.prompt)
     with suppress(workers.WorkerError):  # what cannot be planned can still be measured
         found |= workers.call(convert.worker(source.format), _planned, source, length)
     checkpoint = getattr(recipe and recipe.model, "_checkpoint", None)
@@ -160,7 +156,7 @@ def _measure(source: Source, recipe: Recipe | None, trial: Trial) -> Run:
         path=None if recipe else str(source.path),
         curve=curve,
     )
-    return replace(run, **figures(curve), **found)
+    return replace(run, **figures(curve) | found)
 
 
 def _planned(source: Source, length: int) -> dict[str, Any]:

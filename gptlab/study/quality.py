@@ -14,7 +14,7 @@ from gptlab.runtimes.base import LoadOptions, Source
 from gptlab.runtimes.loaded import Loaded
 from gptlab.spec import prompts
 from gptlab.spec.interface import example_ids
-from gptlab.spec.model import GPT2
+from gptlab.spec.model import GPT2, require_gpt2
 
 MAX_TOKENS = 8192
 SAMPLED = 32  # positions scored in each window when every position costs a whole call
@@ -50,8 +50,7 @@ def quality(
     """A `Quality`, or for several packages a list that plots size against quality."""
     if isinstance(package, list | tuple):
         return Qualities(quality(model, each, text) for each in package)
-    if not isinstance(model, GPT2):
-        raise GptlabError("Pass the GPT2 first, then the package that was converted from it.")
+    require_gpt2(model)
     with Source.open(package, LoadOptions()).prepared() as source:  # type: ignore[arg-type]
         if source.interface.vocab_size != model.vocab_size:
             raise GptlabError(f"The package does not have the vocabulary of {model}: convert that.")
@@ -80,10 +79,8 @@ def _score(model: GPT2, source: Source, text: prompts.Prompt | None) -> Quality:
         else:
             actual = dict(enumerate(loaded._logits(window, every_row=True)))
         for at, logits in actual.items():
-            ours, theirs = (
-                torch.from_numpy(logits).float().log_softmax(0),
-                expected[at].log_softmax(0),
-            )
+            ours = torch.from_numpy(logits).float().log_softmax(0)
+            theirs = expected[at].log_softmax(0)
             divergence = (theirs.exp() * (theirs - ours)).sum().clamp(min=0)
             agrees, token = ours.argmax() == theirs.argmax(), following[at]
             rows.append(torch.stack([agrees, divergence, -ours[token], -theirs[token]]))

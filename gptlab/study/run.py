@@ -1,13 +1,10 @@
 """One row of a study. These classes are also its file format: add fields only with defaults."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gptlab.probe.phases import Phase
-from gptlab.runtimes.base import RUNTIMES
 from gptlab.spec.interface import Settings
-from gptlab.spec.recipe import OPTIONS, Recipe
 
 COARSE_MS = 50
 
@@ -104,43 +101,6 @@ class Run:
     def maps_weights(self) -> bool:
         """Whether the weights are known to lie outside the footprint."""
         return self.runtime == "portable"
-
-
-def with_plan(reading: Run, runs: Iterable[Run]) -> Run:
-    """A reading with the plan of the measured run that it matches, if that plan is the only one."""
-    if reading.source != "reported" or reading.planned_weights is not None:
-        return reading
-
-    def matches(run: Run) -> bool:
-        shared = reading.settings.keys() & run.settings.keys() & set(OPTIONS)
-        return (
-            (run.source, run.shape) == ("measured", reading.shape)
-            and run.planned_weights is not None
-            and reading.model in (None, run.model)
-            and reading.length in (None, run.length)
-            and RUNTIMES.get(reading.runtime or run.runtime or "")
-            == RUNTIMES.get(run.runtime or "")
-            and all(
-                spell(reading.settings[k]).lower() == spell(run.settings[k]).lower() for k in shared
-            )
-        )
-
-    found = list(filter(matches, runs))
-    found = [run for run in found if run.length == max(other.length or 0 for other in found)]
-    plans = {(run.planned_weights, run.planned_activations): run for run in found}
-    if len(plans) != 1:
-        return reading
-    (((weights, activations), run),) = plans.items()
-    unstated = {
-        k: run.settings.get(k) for k in OPTIONS if k in run.settings.keys() - reading.settings
-    }
-    options = [
-        f"{k}={value}" for k, value in unstated.items() if value not in (getattr(Recipe, k), "fp16")
-    ]
-    assumed = [run.model, *options, f"length {run.length}"]
-    note = f"The plan assumes {', '.join(map(str, filter(None, assumed)))}."
-    note = f"{reading.note} {note}" if reading.note else note
-    return replace(reading, planned_weights=weights, planned_activations=activations, note=note)
 
 
 def spell(setting: object) -> str:

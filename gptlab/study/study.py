@@ -10,7 +10,8 @@ import pandas as pd
 
 from gptlab import files
 from gptlab.errors import GptlabError
-from gptlab.study.run import Run, with_plan
+from gptlab.study.matching import with_plan
+from gptlab.study.run import Run
 
 FORMAT, VERSION = "gptlab-study", 1
 MEMORY = {
@@ -27,6 +28,13 @@ MEMORY = {
 IDENTITY = ("model", "shape", "runtime", "source")
 NUMBERS = ("load_ms", "warm_load_ms", "predict_ms", "max_logit_error")
 REMARKS = {"error": "error", "note": "remark", "host": "host"}
+
+
+def settings_in(table: pd.DataFrame) -> list[str]:
+    """The columns of a study's table that hold its runs' settings."""
+    return [
+        name for name in table if name not in (*IDENTITY, "length", *MEMORY, *NUMBERS, *REMARKS)
+    ]
 
 
 @dataclass(frozen=True)

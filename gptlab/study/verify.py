@@ -25,6 +25,7 @@ T = TypeVar("T")
 # Rounding to fp16 moves logits by under 0.5% of the largest; a wrong graph, by tens of percent.
 TOLERANCE = 0.03
 LOSSY = 1.0  # compression moves them far too: `quality` says what that costs
+ROWS = 16  # compared at a time: differences of all the logits at once would double the memory
 TIMED_CALLS, TIME_BUDGET_MS = 5, 100
 
 
@@ -78,9 +79,8 @@ def _pairs(loaded: Loaded, recipe: Recipe, length: int) -> Iterator[tuple[Tensor
         expected = graphs.reference_logits(recipe.model, ids)  # causal, so it serves every prefix
         for count in lengths:
             actual = torch.from_numpy(loaded._logits(ids[:count], every_row=True))
-            yield from zip(
-                actual.split(16), expected[count - len(actual) : count].split(16), strict=True
-            )
+            wanted = expected[count - len(actual) : count]
+            yield from zip(actual.split(ROWS), wanted.split(ROWS), strict=True)
         return
     for count in lengths:
         inputs = example_inputs(recipe.inputs, count)

@@ -6,7 +6,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from gptlab.errors import GptlabError
+from gptlab.errors import GptlabError, numbers_in
 from gptlab.files import megabytes
 from gptlab.runtimes.base import RUNTIMES, LoadOptions
 from gptlab.spec import budgets, prompts
@@ -217,4 +217,4 @@ def _dropdown(option: str) -> widgets.Dropdown:
 def _numbers(text: str) -> list[int]:
     if not re.fullmatch(r"[0-9\s,;]*", text):
         raise GptlabError(f"Type lengths as whole numbers, like 16, 64, 256, not {text!r}.")
-    return [int(number[:12]) for number in re.findall(r"\d+", text)]
+    return numbers_in(text)

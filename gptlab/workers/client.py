@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from gptlab.errors import GptlabError
+from gptlab.errors import GptlabError, from_environment
 from gptlab.files import MB
 from gptlab.workers import jobs, server
 
@@ -115,7 +115,7 @@ class _Worker:
             raise WorkerError(str(error), self.output()) from None
 
     def receive(self, watcher: Watcher, *expected: str) -> tuple[str, Any]:
-        patience = _patience()
+        patience = from_environment("GPTLAB_TIMEOUT", 1800)
         deadline = time.monotonic() + patience
         while not self.channel.poll():
             jobs.pause(0)
@@ -145,13 +145,6 @@ class _Worker:
                 os.kill(self.pid, signal.SIGKILL)
         self.channel.close()
         self.log.close()
-
-
-def _patience() -> float:
-    try:
-        return float(os.environ.get("GPTLAB_TIMEOUT", 1800))
-    except ValueError:
-        raise GptlabError("GPTLAB_TIMEOUT must be a number of seconds.") from None
 
 
 def _obituary(code: int) -> str:

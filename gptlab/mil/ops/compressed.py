@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -32,20 +33,14 @@ def unpacked(data: Tensor, bits: int, shape: Sequence[int], signed: bool = False
 
 def _blocks(values: Tensor, counts: Sequence[int]) -> Tensor:
     """[rows, A, B] as [rows, a, A/a, b, B/b], for `counts` (a, b): a block is then one index."""
-    return values.reshape(
-        len(values),
-        *(
-            n
-            for pair in zip(counts, values.shape[1:], strict=True)
-            for n in (pair[0], pair[1] // pair[0])
-        ),
-    )
+    pairs = [(count, size // count) for count, size in zip(counts, values.shape[1:], strict=True)]
+    return values.reshape(len(values), *chain(*pairs))
 
 
 def _of_rows(table: Weight, rows: Tensor, height: int) -> Tensor:
     """The entries of a per-block `table` for `rows`, shaped to broadcast against `_blocks`."""
     picked = table[rows // (height // table.shape[0])]
-    return picked.reshape(len(rows), *(n for count in table.shape[1:] for n in (count, 1)))
+    return picked.reshape(len(rows), *chain(*((count, 1) for count in table.shape[1:])))
 
 
 @op
@@ -73,11 +68,9 @@ def constexpr_affine_dequantize(
 
 @op
 def constexpr_cast(source_val: Tensor, output_dtype: str) -> Weight:
-    return (
-        Packed(source_val.shape, torch.float32, source_val.__getitem__)
-        if source_val.ndim
-        else source_val
-    )
+    if not source_val.ndim:
+        return source_val
+    return Packed(source_val.shape, torch.float32, source_val.__getitem__)
 
 
 @op

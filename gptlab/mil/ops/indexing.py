@@ -48,9 +48,8 @@ def _checked(indices: Tensor, size: int, validate: bool) -> Tensor:
     if not indices.is_meta and indices.numel():
         low, high = map(int, indices.aminmax())
         if low < (0 if validate else -size) or high >= size:
-            raise ValueError(
-                f"the index {high if high >= size else low} is outside 0 to {size - 1}"
-            )
+            culprit = high if high >= size else low
+            raise ValueError(f"the index {culprit} is outside 0 to {size - 1}")
     return indices % size
 
 

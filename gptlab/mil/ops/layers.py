@@ -17,11 +17,8 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     result = x.new_empty(len(rows), outputs)
     if x.is_meta:
         return result.reshape(*x.shape[:-1], outputs)
-    if (
-        isinstance(weight, Tensor)
-        and x.dtype == weight.dtype
-        and (x.dtype == torch.float32 or len(rows) == 1)
-    ):
+    is_quick_as_stored = x.dtype == weight.dtype and (x.dtype == torch.float32 or len(rows) == 1)
+    if isinstance(weight, Tensor) and is_quick_as_stored:
         return functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
     rows, step = rows.float(), TILE if width <= 1024 else TILE // 2
     for start in range(0, outputs, step):
@@ -85,6 +82,5 @@ def batch_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     gamma, beta = (None if t is None else t.float() for t in (gamma, beta))
-    return functional.batch_norm(
-        x.float(), mean.float(), variance.float(), gamma, beta, eps=epsilon
-    )
+    statistics = mean.float(), variance.float()
+    return functional.batch_norm(x.float(), *statistics, gamma, beta, eps=epsilon)

@@ -48,10 +48,8 @@ def lstm(
 
     def scan(backwards: bool, h: Tensor, c: Tensor, weights: tuple[Any, ...]) -> list[Tensor]:
         from_input, from_hidden, shift, peep = weights
-        drive, recur = (
-            linear(x.float(), from_input, shift),
-            from_hidden.float().T,
-        )  # drive: [S, B, 4H]
+        drive = linear(x.float(), from_input, shift)  # [S, B, 4H]
+        recur = from_hidden.float().T  # [H, 4H]
         peep_i, peep_f, peep_o = (0, 0, 0) if peep is None else peep.float().chunk(3)
         steps = []
         for step in drive.flip(0) if backwards else drive:

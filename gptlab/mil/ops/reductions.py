@@ -56,9 +56,8 @@ def cumsum(x: Tensor, axis: int = 0, exclusive: bool = False, reverse: bool = Fa
     if reverse:
         return cumsum(x.flip(axis), axis, exclusive).flip(axis)
     if exclusive:
-        x = torch.cat([torch.zeros_like(x.narrow(axis, 0, 1)), x], axis).narrow(
-            axis, 0, x.shape[axis]
-        )
+        shifted = torch.cat([torch.zeros_like(x.narrow(axis, 0, 1)), x], axis)
+        x = shifted.narrow(axis, 0, x.shape[axis])
     return wide(x).cumsum(axis)
 
 

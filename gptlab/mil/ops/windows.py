@@ -1,6 +1,7 @@
 """Padding, and the ops that slide a window: convolution and pooling."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,6 +11,12 @@ from gptlab.mil.ops.table import affordable, op, pick, wide
 
 Sizes = list[int] | None
 
+# Where an index past either end, 0 or `last`, reads from.
+FOLDS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "reflect": lambda at, last: last - (last - at.abs()).abs(),
+    "replicate": lambda at, last: at.clamp(0, last),
+}
+
 
 @op
 def pad(x: Tensor, pad: list[int], mode: str = "constant", constant_val: float = 0) -> Tensor:
@@ -18,17 +25,11 @@ def pad(x: Tensor, pad: list[int], mode: str = "constant", constant_val: float =
     affordable([size + sum(pair) for size, pair in sizes])
     if mode == "constant":
         return functional.pad(x, [n for pair in pairs[::-1] for n in pair], value=constant_val)
-    fold = pick(
-        "mode", mode, {"reflect": _reflect, "replicate": lambda at, last: at.clamp(0, last)}
-    )
+    fold = pick("mode", mode, FOLDS)
     for axis, (before, after) in enumerate(pairs, -len(pairs)):  # torch pads three axes at most
         size = x.shape[axis]
         x = x.index_select(axis, fold(torch.arange(-before, size + after), size - 1))
     return x
-
-
-def _reflect(at: Tensor, last: int) -> Tensor:
-    return last - (last - at.abs()).abs()
 
 
 def _margins(
@@ -103,9 +104,8 @@ def max_pool(
     pad: Sizes = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    return _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode, -math.inf, -math.inf).amax(
-        -1
-    )
+    windows = _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode, -math.inf, -math.inf)
+    return windows.amax(-1)
 
 
 @op
@@ -117,9 +117,8 @@ def l2_pool(
     pad: Sizes = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    return (
-        _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode, 0, 0).square().sum(-1).sqrt()
-    )
+    windows = _windows(x, kernel_sizes, strides, pad_type, pad, ceil_mode, 0, 0)
+    return windows.square().sum(-1).sqrt()
 
 
 @op

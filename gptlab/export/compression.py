@@ -11,7 +11,7 @@ SMALLEST = 2048  # elements
 BLOCK, PALETTE = 32, 16
 
 
-def compress(model: Any, kind: str) -> Any:
+def apply(model: Any, kind: str) -> Any:
     """Weights are picked by name, or coremltools would compress the causal mask too."""
     configs = {}
     for name, weight in optimize.get_weights_metadata(model, SMALLEST).items():
@@ -22,8 +22,8 @@ def compress(model: Any, kind: str) -> Any:
         ]
         if uses and weight.val.dtype.kind == "f":
             configs[name] = _config(kind, weight.val.shape, inputs=0 if uses[0] == "matmul" else 1)
-    apply = optimize.palettize_weights if kind == "palette4" else optimize.linear_quantize_weights
-    return apply(model, optimize.OptimizationConfig(op_name_configs=configs))
+    method = optimize.palettize_weights if kind == "palette4" else optimize.linear_quantize_weights
+    return method(model, optimize.OptimizationConfig(op_name_configs=configs))
 
 
 def _config(kind: str, shape: tuple[int, ...], inputs: int) -> Any:

@@ -1,0 +1,64 @@
+"""A sweep's grid, and the running of one of its points."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from gptlab.errors import GptlabError
+from gptlab.probe import host
+from gptlab.runtimes.base import LOAD_OPTIONS
+from gptlab.spec.model import GPT2, SETTINGS, require_gpt2
+from gptlab.spec.recipe import OPTIONS
+from gptlab.spec.shapes import Static
+from gptlab.study.measure import Point
+from gptlab.study.run import Run
+
+Choice = dict[str, Any]  # one value for each name in the grid
+
+MAX_POINTS = 10_000
+NAMES = (*SETTINGS, "shape", *OPTIONS, *LOAD_OPTIONS, "length", "limit_mb")
+
+
+def expand(model: GPT2, grid: dict[str, Any]) -> list[Choice]:
+    require_gpt2(model)
+    axes = {}
+    for name, values in grid.items():
+        if name not in NAMES:
+            raise GptlabError(f"There is nothing called {name!r} to sweep: try {', '.join(NAMES)}.")
+        if name in SETTINGS and model._checkpoint:
+            raise GptlabError(f"{model}'s weights fix its {name}: sweep a GPT2(...) of that size.")
+        is_axis = isinstance(values, Iterable) and not isinstance(values, str)
+        listed = itertools.islice(values, MAX_POINTS + 1) if is_axis else [values]
+        axes[name] = [value.item() if hasattr(value, "item") else value for value in listed]
+    if not 1 <= (count := math.prod(map(len, axes.values()))) <= MAX_POINTS:
+        raise GptlabError(f"The grid has {count:,} points: give it 1 to {MAX_POINTS:,}.")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def point(model: GPT2, choice: Choice) -> Point:
+    model = replace(model, **{name: choice[name] for name in choice if name in SETTINGS})
+    options = {name: choice[name] for name in choice if name not in (*SETTINGS, "shape")}
+    return Point.of(model, choice.get("shape", Static(min(64, model.n_positions))), options)
+
+
+def run(model: GPT2, choice: Choice) -> Run:
+    """One point, on whichever machine this is."""
+    try:
+        return point(model, choice).run()
+    except GptlabError as error:
+        return replace(failed(model, choice, str(error)), host=host.name())
+
+
+def failed(model: GPT2, choice: Choice, error: str) -> Run:
+    """The row of a point that never became a recipe."""
+    plain = {k: v if isinstance(v, int | float | None) else str(v) for k, v in choice.items()}
+    name = None if choice.keys() & set(SETTINGS) else str(model)
+    shape = str(plain.pop("shape", "")) or None
+    return Run(name, shape, "measured", settings=model.settings | plain, error=error)
+
+
+def needs_core_ml(choice: Choice) -> bool:
+    has_its_options = choice.get("compute_units") or choice.get("reshape_hint")
+    return choice.get("runtime") == "coreml" or bool(has_its_options)
