@@ -16,7 +16,6 @@ from gptlab.runtimes.base import LoadOptions
 from gptlab.spec import budgets
 from gptlab.spec.model import GPT2, require_gpt2
 from gptlab.spec.recipe import TARGETS, Recipe
-from gptlab.spec.shapes import Static
 from gptlab.study.candidates import Candidate, choices, estimate
 from gptlab.study.measure import Point, Trial, run_points
 from gptlab.study.run import Run
@@ -127,7 +126,7 @@ def advise(model: GPT2, budget_mb: float | str, max_length: int, target: str = "
     require_gpt2(model)
     trusts_compression = trial.load.runtime == "coreml"
     candidates, points = [], []
-    for shape, options in choices(Static(max_length), target, trusts_compression):
+    for shape, options in choices(max_length, target):
         recipe = Recipe(model, shape, target=target, logits="last", **options)
         least = sum(estimate(recipe, trusts_compression).values())
         if least > budget * MB:

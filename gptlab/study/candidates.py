@@ -1,9 +1,9 @@
 """The packages that advice chooses among: each takes any prompt, in static shapes alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gptlab.runtimes.base import on_macos
 from gptlab.spec.model import GPT2
 from gptlab.spec.recipe import COMPRESSION, Recipe
 from gptlab.spec.shapes import Buckets, Shape, Static
@@ -35,21 +35,21 @@ class Candidate:
         return ", ".join(filter(None, [str(self.recipe.shape), *extras]))
 
 
-def choices(
-    static: Static, target: str, trusts_compression: bool
-) -> Iterator[tuple[Shape, dict[str, Any]]]:
-    layouts: list[tuple[Shape, bool]] = [(static, False)]
+def choices(length: int, target: str) -> list[tuple[Shape, dict[str, Any]]]:
+    """The shape and options of each candidate."""
+    static = Static(length)
+    layouts: list[tuple[Shape, dict[str, Any]]] = [(static, {})]
     if target >= "iOS18":
-        layouts.append((static, True))
+        layouts.append((static, {"kv_cache": True}))
         if shorter := [n for n in (static.length // 16, static.length // 4) if n >= 8]:
-            layouts.append((Buckets([*shorter, static.length]), False))
-    for shape, kv_cache in layouts:
-        yield shape, {"kv_cache": kv_cache}
-    # Where compression cannot change what fits, one layout shows what it does for the download.
-    for shape, kv_cache in layouts if trusts_compression else layouts[:1]:
-        for weights, (oldest, _) in COMPRESSION.items():
-            if target >= oldest:
-                yield shape, {"kv_cache": kv_cache, "weights": weights}
+            layouts.append((Buckets([*shorter, length]), {}))
+    # Only Core ML can show that compression saves memory. Elsewhere one layout shows the download.
+    return layouts + [
+        (shape, options | {"weights": weights})
+        for shape, options in (layouts if on_macos() else layouts[:1])
+        for weights, (oldest, _) in COMPRESSION.items()
+        if target >= oldest
+    ]
 
 
 def estimate(recipe: Recipe, compressed: bool = False) -> dict[str, int]:

@@ -132,9 +132,7 @@ class Controls:
     @property
     def options(self) -> dict[str, Any]:
         """The arguments of `compare`, without those that are at their defaults."""
-        chosen = {
-            name: self[name] for name in OPTIONS if self[name] not in ("", getattr(Recipe, name))
-        }
+        chosen = {k: self[k] for k in OPTIONS if self[k] not in ("", getattr(Recipe, k))}
         return chosen | {"runtime": self["runtime"], "prompt": self["prompt"].strip() or None}
 
     @property
@@ -153,10 +151,8 @@ class Controls:
         self._adjusting = False
 
         is_own = self["preset"] == OWN_CHECKPOINT
-        hidden = {name for names in STRATEGIES.values() for name in names}
-        hidden = hidden - set(STRATEGIES[self["strategy"]]) | set(
-            SIZES if is_own else ["checkpoint"]
-        )
+        hidden = set().union(*STRATEGIES.values()).difference(STRATEGIES[self["strategy"]])
+        hidden.update(SIZES if is_own else ["checkpoint"])
         for name, field in self.fields.items():
             field.layout.display = "none" if name in hidden else None
             field.disabled = name in SIZES and bool(self.checkpoint)

@@ -18,11 +18,13 @@ from gptlab.spec.recipe import TARGETS
 from gptlab.spec.shapes import Shape
 from gptlab.study import measure
 from gptlab.study.advice import Advice, advise
+from gptlab.study.candidates import choices
 from gptlab.study.run import Run
 from gptlab.study.study import Study
 from gptlab.ui import remedies, studies
 from gptlab.ui.controls import POST, Controls
-from gptlab.ui.display import ERROR, Bundle, Live, block, code, escaped
+from gptlab.ui.display import ERROR, Bundle, block, code, escaped
+from gptlab.ui.live import Live
 
 STAGES = 3  # converting, measuring, verifying
 
@@ -86,7 +88,6 @@ class Explorer(Live):
     def _start(self, shapes: Iterable[Shape] | None = None) -> Future[None]:
         listed = [self._controls.shape] if shapes is None else list(shapes)
         options = self._controls.options
-
         return self._in_background(lambda model: self._compare(model, listed, options), len(listed))
 
     def _compare(self, model: GPT2, shapes: list[Shape], options: dict[str, Any]) -> str:
@@ -105,15 +106,15 @@ class Explorer(Live):
     def _suggest(self) -> Future[None]:
         """Advise for the form's budget, longest length and target, then run what is best."""
         form = self._controls
-        question = (form["budget"], form.shape.longest, form["target"] or TARGETS[0])
+        budget, length, target = form["budget"], form.shape.longest, form["target"] or TARGETS[0]
 
         def work(model: GPT2) -> str:
-            self._advice = advise(model, *question)
+            self._advice = advise(model, budget, length, target)
             self._draw()
             form.adopt(self._advice.best.recipe)
             return self._compare(model, [form.shape], form.options)
 
-        return self._in_background(work, packages={"iOS15": 2, "iOS18": 7}.get(question[2], 4))
+        return self._in_background(work, len(choices(length, target)) + 1)
 
     def _in_background(self, work: Callable[[GPT2], str], packages: int) -> Future[None]:
         if self._job:
@@ -180,10 +181,8 @@ class Explorer(Live):
 
     def _enable(self) -> None:
         busy = self._job is not None
-        self._buttons["Run"].disabled = busy or not self._controls.is_valid
-        self._buttons["Suggest"].disabled = (
-            self._buttons["Run"].disabled or not self._controls["budget"]
-        )
+        cannot_run = self._buttons["Run"].disabled = busy or not self._controls.is_valid
+        self._buttons["Suggest"].disabled = cannot_run or not self._controls["budget"]
         self._buttons["Cancel"].disabled = not busy
         self._buttons["Remove"].disabled = self._buttons["Export report"].disabled = not self._runs
         self._progress.layout.display = None if busy else "none"

@@ -12,11 +12,18 @@ from gptlab.device.logs import Log, read_log
 from gptlab.device.readings import read_readings
 from gptlab.errors import GptlabError
 from gptlab.study.study import Study
-from gptlab.ui import display, memory
-from gptlab.ui.display import Bundle, Figure, Live, block, drawn, escaped, paragraph, plain
+from gptlab.ui import display, figures, memory
+from gptlab.ui.display import Bundle, block, escaped, paragraph
+from gptlab.ui.figures import Figure, drawn, plain
+from gptlab.ui.live import Live
 
 ROWS, BINS = 200, 60
-COLOURS = {"fault": display.RED, "error": display.ORANGE, "warning": display.PINK}
+COLOURS = {
+    "fault": figures.RED,
+    "error": figures.ORANGE,
+    "warning": figures.PINK,
+    "default": figures.BLUE,
+}
 TABLES = (".csv", ".tsv", ".xlsx")
 
 
@@ -29,17 +36,13 @@ def timeline(records: pd.DataFrame) -> Figure:
     is_timed = seconds.notna().any()
     x = (seconds - seconds.min()).dropna() if is_timed else records.index.to_series()
     axis = f"seconds after {plain(records.time[seconds.idxmin()])}" if is_timed else "record"
-    layout = {"xaxis_title": axis, "yaxis_title": "records", "legend": memory.ABOVE}
-    made = display.figure("Timeline", 280, barmode="stack", showlegend=True, **layout)
+    layout = {"xaxis_title": axis, "yaxis_title": "records", "legend": figures.ABOVE}
+    made = figures.figure("Timeline", 280, barmode="stack", showlegend=True, **layout)
     edges = np.histogram_bin_edges(x, BINS)
     for level, group in x.groupby(records.level.fillna("message")):
         counts = np.histogram(group, edges)[0]
-        made.add_bar(
-            x=edges[:-1],
-            y=counts,
-            name=plain(level),
-            marker_color=COLOURS.get(level, display.BLUE if level == "default" else display.GREY),
-        )
+        colour = COLOURS.get(level, figures.GREY)
+        made.add_bar(x=edges[:-1], y=counts, name=plain(level), marker_color=colour)
     return made
 
 
@@ -48,15 +51,13 @@ def page(log: Log, containing: str = "", level: str = "") -> list[Bundle]:
     if containing:
         text = records.process.fillna("") + " " + records.message
         records = records[text.str.contains(containing, case=False, regex=False)]
-    shown = records.head(ROWS).assign(
-        message=lambda frame: frame.message.str[:2000].str.replace(r"\n\s*", " ↵ ", regex=True)
-    )
+    shown = records.head(ROWS)
+    shown["message"] = shown.message.str[:2000].str.replace(r"\n\s*", " ↵ ", regex=True)
     count = f"Showing {len(shown):,} of {len(log.records):,} records."
-    table = f'<div style="max-height:24em;overflow:auto">{display.table(shown, ROWS, "left")}</div>'
     return [
         block(paragraph("", repr(log)) + log.findings._repr_html_()),
         drawn(timeline(records)) if len(records) else block(""),
-        block(paragraph(count) + table),
+        block(paragraph(count) + display.table(shown, "left")),
     ]
 
 
@@ -85,9 +86,9 @@ class Viewer(Live):
         self._widget = widgets.VBox(list(map(widgets.HBox, rows)))
 
     def _read(self, change: Any) -> None:
+        if not change.new:
+            return
         try:
-            if not change.new:
-                return
             if isinstance(change.new, str):
                 self.log = read_log(change.new.encode(errors="replace"))
             elif (file := change.new[0]).name.lower().endswith(TABLES):

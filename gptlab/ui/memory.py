@@ -10,18 +10,17 @@ from gptlab.errors import GptlabError
 from gptlab.files import MB
 from gptlab.probe.phases import PHASES
 from gptlab.study.run import Run
-from gptlab.ui import display
-from gptlab.ui.display import Figure, plain
+from gptlab.ui import figures
+from gptlab.ui.figures import Figure, by_row, plain, with_limit
 
 DASHES = ("solid", "dash", "dot", "dashdot")
 BARS = {
-    "load_peak": ("peak at load", display.ORANGE, ""),
-    "settled": ("settled", display.SKY, ""),
-    "predict_peak": ("peak in predict", display.BLUE, ""),
-    "mapped": ("mapped weights, not footprint", display.GREY, "/"),
-    "neural_peak": ("Neural Engine, not footprint", display.PINK, "/"),
+    "load_peak": ("peak at load", figures.ORANGE, ""),
+    "settled": ("settled", figures.SKY, ""),
+    "predict_peak": ("peak in predict", figures.BLUE, ""),
+    "mapped": ("mapped weights, not footprint", figures.GREY, "/"),
+    "neural_peak": ("Neural Engine, not footprint", figures.PINK, "/"),
 }
-ABOVE = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "traceorder": "normal"}
 
 
 def labels(runs: Sequence[Run]) -> list[str]:
@@ -46,7 +45,7 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     present = dict.fromkeys(phase.name for run in runs for phase in run.curve)
     order = [name for name in PHASES if name in present] + [n for n in present if n not in PHASES]
     drawn = [(run, name) for run, name in zip(runs, labels(runs), strict=True) if run.curve]
-    made = display.figure(
+    made = figures.figure(
         "Footprint through each phase",
         400 + 10 * min(len(drawn), 12),
         xaxis={
@@ -62,7 +61,7 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     highest = max((phase.peak for run in runs for phase in run.curve), default=0) / MB
     peaks: list[float] = []
     for number, (run, name) in enumerate(drawn):
-        colour, dash = display.COLOURS[number % 6], DASHES[number // 6 % 4]
+        colour, dash = figures.COLOURS[number % 6], DASHES[number // 6 % 4]
         peak = max(phase.peak for phase in run.curve) / MB
         text = f"{'≥ ' if run.coarse else ''}{peak:.1f}"
         shared: dict[str, Any] = {"name": f"{name}: peak {text} MB", "legendgroup": name}
@@ -97,7 +96,7 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
             **shared,
         )
     for index in range(1, len(order), 2):
-        made.add_vrect(index, index + 1, fillcolor=display.GREY, opacity=0.08, line_width=0)
+        made.add_vrect(index, index + 1, fillcolor=figures.GREY, opacity=0.08, line_width=0)
     return with_limit(made, limit_mb, made.add_hline)
 
 
@@ -127,18 +126,17 @@ def bars(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
 
 def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     """Each peak against what its graph needs. Mapped weights lie left of zero: not in the peak."""
-    rows = [
-        (r, name) for r, name in zip(runs, labels(runs), strict=True) if r.unexplained is not None
-    ]
+    named = zip(runs, labels(runs), strict=True)
+    rows = [(run, name) for run, name in named if run.unexplained is not None]
     if not rows:
         raise GptlabError("No run has a plan: add the measured runs that these readings are of.")
     made = by_row("What each peak is made of", [name for _, name in rows], 32, barmode="relative")
     weights = [(run.planned_weights or 0, run.maps_weights) for run, _ in rows]
     parts: dict[tuple[str, str, str], list[Any]] = {
-        ("mapped weights (planned)", display.GREEN, "/"): [-n * mapped for n, mapped in weights],
-        ("weights (planned)", display.GREEN, ""): [n * (not mapped) for n, mapped in weights],
-        ("activations (planned)", display.BLUE, ""): [run.planned_activations for run, _ in rows],
-        ("unexplained", display.ORANGE, ""): [run.unexplained for run, _ in rows],
+        ("mapped weights (planned)", figures.GREEN, "/"): [-n * mapped for n, mapped in weights],
+        ("weights (planned)", figures.GREEN, ""): [n * (not mapped) for n, mapped in weights],
+        ("activations (planned)", figures.BLUE, ""): [run.planned_activations for run, _ in rows],
+        ("unexplained", figures.ORANGE, ""): [run.unexplained for run, _ in rows],
     }
     for (name, colour, pattern), sizes in parts.items():
         if any(sizes):
@@ -157,7 +155,7 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         y=list(range(len(rows))),
         name="highest reading",
         mode="markers",
-        marker={"color": display.GREY, "symbol": "diamond", "size": 9},
+        marker={"color": figures.GREY, "symbol": "diamond", "size": 9},
         hovertemplate="%{x:.1f} MB",
     )
     made.update_layout(uniformtext={"minsize": 10, "mode": "hide"})
@@ -167,9 +165,7 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
 def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     """From each run to the next: what changed, and what that saves of the planned total."""
     if not runs or any(run.planned_expanded is None for run in runs):
-        raise GptlabError(
-            "A waterfall needs a plan for every run: leave out readings and failures."
-        )
+        raise GptlabError("Every run needs a plan: leave out readings and failures.")
     totals = [((run.planned_expanded or 0) + (run.planned_activations or 0)) / MB for run in runs]
     names = [f"{runs[0].shape}"]
     for before, after in pairwise({"shape": run.shape} | run.settings for run in runs):
@@ -185,32 +181,10 @@ def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         textposition="outside",
         cliponaxis=False,
         orientation="h",
-        decreasing_marker_color=display.GREEN,
-        increasing_marker_color=display.ORANGE,
-        totals_marker_color=display.BLUE,
-        connector_line={"color": display.GREY, "width": 1},
+        decreasing_marker_color=figures.GREEN,
+        increasing_marker_color=figures.ORANGE,
+        totals_marker_color=figures.BLUE,
+        connector_line={"color": figures.GREY, "width": 1},
         hoverinfo="text",
     )
     return with_limit(made, limit_mb, made.add_vline)
-
-
-def by_row(title: str, names: Sequence[str], row_height: int, **layout: Any) -> Figure:
-    """An empty chart of MB, with a row for each name."""
-    rows = {"tickvals": list(range(len(names))), "ticktext": names, "showgrid": False}
-    return display.figure(
-        title,
-        140 + row_height * len(names),
-        xaxis={"title": "MB"},
-        yaxis=rows | {"range": [len(names) - 0.5, -0.5], "zeroline": False},
-        legend=ABOVE,
-        margin={"r": 50, "t": 80},
-        **layout,
-    )
-
-
-def with_limit(made: Figure, limit_mb: float | None, add_line: Any) -> Figure:
-    if limit_mb:
-        line = {"color": display.RED, "dash": "dash", "width": 1.5}
-        label = {"bgcolor": display.RED, "font": {"color": "white", "size": 11}}
-        add_line(limit_mb, line=line, annotation=label | {"text": f" limit: {limit_mb:g} MB "})
-    return made

@@ -6,14 +6,14 @@ from gptlab.errors import require_choice
 from gptlab.files import MB, megabytes
 from gptlab.mil import plan as planner
 from gptlab.mil.plan import Plan
-from gptlab.ui import display, memory
-from gptlab.ui.display import Figure, plain
+from gptlab.ui import display, figures
+from gptlab.ui.figures import Figure, plain
 
 NAMED, LAYERS, LENGTHS = 4, 20, 9
 
 
 def live(plan: Plan) -> Figure:
-    made = display.figure(
+    made = figures.figure(
         f"Live activations at length {plan.length} (planned)",
         380,
         xaxis={"title": "ops, in order"},
@@ -24,7 +24,7 @@ def live(plan: Plan) -> Figure:
         y=sizes,
         hovertext=[plain(f"{step.name} ({step.op}) {list(step.shape)}") for step in plan.steps],
         hovertemplate="%{hovertext}<br>%{y:.2f} MB alive<extra></extra>",
-        marker={"color": display.BLUE, "line_width": 0},
+        marker={"color": figures.BLUE, "line_width": 0},
     )
     if sizes:
         worst = int(np.argmax(sizes))
@@ -39,7 +39,7 @@ def live(plan: Plan) -> Figure:
             ay=0,
             xanchor="right" if is_late else "left",
             align="left",
-            arrowcolor=display.GREY,
+            arrowcolor=figures.GREY,
         )
     return made
 
@@ -51,11 +51,11 @@ def weights(plan: Plan) -> Figure:
     if rest := len(plan.weights) - len(shown):
         shown[f"{rest} smaller constants"] = plan.weight_bytes - sum(shown.values())
     title = "Weights by layer, in order of use (planned)"
-    made = memory.by_row(title, list(map(plain, shown)), 24, margin_t=50)
+    made = figures.by_row(title, list(map(plain, shown)), 24, margin_t=50)
     return made.add_bar(
         x=[size / MB for size in shown.values()],
         orientation="h",
-        marker_color=display.GREEN,
+        marker_color=figures.GREEN,
         texttemplate="%{x:.2f}",
         textposition="outside",
         cliponaxis=False,
@@ -70,12 +70,12 @@ def lengths(plan: Plan) -> Figure:
         allowed = shape.lengths if shape else range(1, plan.length + 1)
         picked = np.unique(np.linspace(0, len(allowed) - 1, LENGTHS).round().astype(int))
         plans = [planner.make(plan._program, allowed[index]) for index in picked]
-    made = display.figure(
+    made = figures.figure(
         "Peak against length (planned)",
         380,
         xaxis={"title": "length"},
         yaxis={"title": "MB", "rangemode": "tozero"},
-        legend=memory.ABOVE,
+        legend=figures.ABOVE,
     )
     x = [item.length for item in plans]
     made.add_scatter(x=x, y=[item.peak_bytes / MB for item in plans], name="activations")
@@ -92,4 +92,4 @@ def plot(plan: Plan, kind: str) -> Figure:
 
 
 def show(plan: Plan) -> None:
-    display.show([display.block(display.paragraph(repr(plan))), display.drawn(live(plan))])
+    display.show([display.block(display.paragraph(repr(plan))), figures.drawn(live(plan))])

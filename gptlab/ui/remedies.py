@@ -6,8 +6,9 @@ from gptlab import files
 from gptlab.device import kit
 from gptlab.study.advice import Advice
 from gptlab.study.quality import Qualities
-from gptlab.ui import display, studies
-from gptlab.ui.display import Bundle, block, paragraph, plain
+from gptlab.ui import display, figures, studies
+from gptlab.ui.display import Bundle, block, paragraph
+from gptlab.ui.figures import plain
 
 
 def summary(advice: Advice) -> Bundle:
@@ -31,7 +32,7 @@ def export(advice: Advice, folder: files.AnyPath, overwrite: bool) -> Path:
 
 
 def show_qualities(qualities: Qualities) -> None:
-    made = display.figure(
+    made = figures.figure(
         "Size against quality",
         400,
         xaxis={"title": "package on disk, MB", "rangemode": "tozero"},
@@ -48,4 +49,4 @@ def show_qualities(qualities: Qualities) -> None:
             cliponaxis=False,
             marker_size=12,
         )
-    display.show([display.drawn(made), block(display.table(qualities.table()))])
+    display.show([figures.drawn(made), block(display.table(qualities.table()))])

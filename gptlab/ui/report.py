@@ -16,7 +16,8 @@ from plotly.offline import get_plotlyjs
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.probe import host
-from gptlab.ui.display import CONFIG, PLOTLY, Bundle, block, escaped
+from gptlab.ui.display import Bundle, block, escaped
+from gptlab.ui.figures import CONFIG, PLOTLY
 
 # JupyterLab's own export is given the same two settings.
 EXPORTER = {

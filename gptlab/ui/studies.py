@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 from gptlab.errors import GptlabError, require_choice
 from gptlab.spec import budgets
-from gptlab.study.run import Run
-from gptlab.study.study import REMARKS, Study
-from gptlab.ui import display, logits, memory
-from gptlab.ui.display import Bundle, Figure, block, code, drawn, escaped, paragraph
+from gptlab.study.run import LogitsView, Run
+from gptlab.study.study import REMARKS, Study, settings_in
+from gptlab.ui import display, figures, logits, memory
+from gptlab.ui.display import Bundle, block, code, escaped, paragraph
+from gptlab.ui.figures import Figure, drawn
 
 PORTABLE = (
     "The portable runtime maps its weights, so its load phase is nearly flat for every strategy, "
     "and the weights count as mapped memory, not as footprint. Its figures are not Core ML's."
 )
 MOST_DRAWN = 24
+TOO_MANY = f"The last {MOST_DRAWN} runs are drawn. For trends over all, give plot(x=...) a column."
 KINDS = {
     "curves": memory.curves,
     "bars": memory.bars,
@@ -36,44 +38,42 @@ def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure
 
 def page(study: Study, limit_mb: float | None = None, focus: Run | None = None) -> list[Bundle]:
     """Always the same slots, some of them empty, so that the explorer can refill them in place."""
-    runs, nothing = study.runs, block("")
-    focus = focus or next((run for run in reversed(runs) if run.logits), None)
-    is_portable = any(run.runtime == "portable" for run in runs)
+    runs, nothing = study.runs[-MOST_DRAWN:], block("")
+    focus = focus or next((run for run in reversed(study.runs) if run.logits), None)
+    is_portable = any(run.runtime == "portable" for run in study.runs)
     has_figures = any(run.peak is not None for run in runs)
     has_plans = any(run.unexplained is not None for run in runs)
-    view = focus and focus.logits
-    continued = view and f"<pre>{escaped(view.prompt)}<b>{escaped(view.continuation)}</b></pre>"
     return [
+        block(paragraph(TOO_MANY)) if len(study) > MOST_DRAWN else nothing,
         drawn(memory.curves(runs, limit_mb)) if any(run.curve for run in runs) else nothing,
-        block(paragraph(PORTABLE) if is_portable else ""),
+        block(paragraph(PORTABLE)) if is_portable else nothing,
         drawn(memory.bars(runs, limit_mb)) if has_figures else nothing,
         drawn(memory.split(runs, limit_mb)) if has_plans else nothing,
-        drawn(_logits(focus)) if focus and view else nothing,
-        block(
-            f"<p>The prompt, and in bold its greedy continuation:</p>{continued}" if view else ""
-        ),
-        block(_table(study) + _remarks(runs) if runs else "<p>No runs yet.</p>"),
+        drawn(_logits(focus)) if focus and focus.logits else nothing,
+        _continuation(focus.logits) if focus and focus.logits else nothing,
+        block(_table(study) + _remarks(study.runs) if runs else "<p>No runs yet.</p>"),
     ]
 
 
 def show(study: Study) -> None:
-    if len(study) > MOST_DRAWN:
-        note = paragraph("Too many runs to draw one by one: try plot(x=...) with a column's name.")
-        display.show([block(_table(study) + _remarks(study.runs) + note)])
-        return
     display.show(bundle for bundle in page(study) if bundle != block(""))
+
+
+def _continuation(view: LogitsView) -> Bundle:
+    text = f"<pre>{escaped(view.prompt)}<b>{escaped(view.continuation)}</b></pre>"
+    return block(paragraph("The prompt, and in bold its greedy continuation:") + text)
 
 
 def _logits(run: Run) -> Figure:
     assert run.logits
-    return logits.figure(run.logits, display.plain(f"{run.model}, {run.shape} ({run.origin})"))
+    return logits.figure(run.logits, figures.plain(f"{run.model}, {run.shape} ({run.origin})"))
 
 
 def _table(study: Study) -> str:
     """The figures, and only those settings that differ between runs of one model."""
     table = study.table()
-    settings = table.columns[table.columns.get_loc("host") + 1 :]
-    varies = table.groupby("model")[list(settings)].nunique().max() > 1
+    settings = settings_in(table)
+    varies = table.groupby("model")[settings].nunique().max() > 1
     table = table.drop(columns=[*REMARKS, *(name for name in settings if not varies[name])])
     return display.table(table.rename(columns=lambda name: name.replace("_", " ")))
 

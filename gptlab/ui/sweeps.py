@@ -3,12 +3,11 @@
 import re
 
 import pandas as pd
-from plotly.subplots import make_subplots
 
 from gptlab.errors import GptlabError, require_choice
-from gptlab.study.study import Study
-from gptlab.ui import display
-from gptlab.ui.display import Figure, plain
+from gptlab.study.study import Study, settings_in
+from gptlab.ui import figures
+from gptlab.ui.figures import Figure, plain
 
 TRENDS = ("planned_weights_mb", "predict_peak_mb", "predict_ms")
 
@@ -16,24 +15,20 @@ TRENDS = ("planned_weights_mb", "predict_peak_mb", "predict_ms")
 def trends(study: Study, x: str) -> Figure:
     """Weights, peak and latency against `x`, with a line for each mix of what else varies."""
     table = _table(study, x)
-    grid = make_subplots(1, 3, subplot_titles=[_title(table, column) for column in TRENDS])
-    grid.update_annotations(font_size=13)
-    made = display.figure(f"As {plain(x)} grows", 340, grid)
+    titles = [_title(table, column) for column in TRENDS]
+    made = figures.panels(f"As {plain(x)} grows", 340, titles)
     made.update_xaxes(title=plain(x)).update_yaxes(rangemode="tozero")
     others = _varying(table, [x])
-    for number, (key, rows) in enumerate(
-        table.groupby(others, dropna=False) if others else [((), table)]
-    ):
-        name = plain(
-            ", ".join(f"{column}={value}" for column, value in zip(others, key, strict=True))
-        )
+    lines = table.groupby(others, dropna=False) if others else [((), table)]
+    for number, (key, rows) in enumerate(lines):
+        name = plain(", ".join(f"{k}={value}" for k, value in zip(others, key, strict=True)))
         for panel, column in enumerate(TRENDS, 1):
             points = rows.groupby(x)[column].median()
             made.add_scatter(
                 x=_axis(points.index),
                 y=points.to_numpy(),
                 mode="lines+markers",
-                line_color=display.COLOURS[number % len(display.COLOURS)],
+                line_color=figures.COLOURS[number % len(figures.COLOURS)],
                 name=name,
                 legendgroup=name,
                 showlegend=panel == 1 and bool(name),
@@ -48,11 +43,8 @@ def heat_map(study: Study, x: str, y: str, z: str) -> Figure:
     require_choice("z", z, table.select_dtypes("number").columns)
     cells = table.pivot_table(z, index=y, columns=x, aggfunc="max")
     title = _title(table, z) + (", the highest in each cell" if _varying(table, [x, y]) else "")
-    axes = {
-        f"{axis}axis": {"title": plain(name), "type": "category"}
-        for axis, name in zip("xy", (x, y), strict=True)
-    }
-    return display.figure(title, 170 + 50 * len(cells), None, **axes).add_heatmap(
+    xaxis, yaxis = ({"title": plain(name), "type": "category"} for name in (x, y))
+    return figures.figure(title, 170 + 50 * len(cells), xaxis=xaxis, yaxis=yaxis).add_heatmap(
         x=_axis(cells.columns),
         y=_axis(cells.index),
         z=cells.to_numpy(float),
@@ -74,17 +66,8 @@ def _table(study: Study, *columns: str) -> pd.DataFrame:
 def _varying(table: pd.DataFrame, axes: list[str]) -> list[str]:
     """The settings that `axes` and each other do not determine."""
     found: list[str] = []
-    for name in (
-        "runtime",
-        "host",
-        *table.columns[table.columns.get_loc("host") + 1 :],
-        "shape",
-        "length",
-    ):
-        if (
-            name not in axes + found
-            and table.groupby(axes + found, dropna=False)[name].nunique(dropna=False).max() > 1
-        ):
+    for name in ("runtime", "host", *settings_in(table), "shape", "length"):
+        if table.groupby(axes + found, dropna=False)[name].nunique(dropna=False).max() > 1:
             found.append(name)
     return found
 
