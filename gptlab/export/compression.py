@@ -15,27 +15,37 @@ def apply(model: Any, kind: str) -> Any:
     """Weights are picked by name, or coremltools would compress the causal mask too."""
     configs = {}
     for name, weight in optimize.get_weights_metadata(model, SMALLEST).items():
-        uses = [
+        uses = {
             op.op_type
             for op in weight.child_ops
             if op.params_name_mapping.get(LAYERS.get(op.op_type)) == name
-        ]
+        }
         if uses and weight.val.dtype.kind == "f":
-            configs[name] = _config(kind, weight.val.shape, inputs=0 if uses[0] == "matmul" else 1)
+            configs[name] = _config(kind, weight.val.shape, uses)
     method = optimize.palettize_weights if kind == "palette4" else optimize.linear_quantize_weights
     return method(model, optimize.OptimizationConfig(op_name_configs=configs))
 
 
-def _config(kind: str, shape: tuple[int, ...], inputs: int) -> Any:
+def _config(kind: str, shape: tuple[int, ...], uses: set[str]) -> Any:
     if kind == "palette4":
         return optimize.OpPalettizerConfig(mode="custom", lut_function=_palette)
-    if kind == "int8" or len(shape) != 2 or math.gcd(shape[inputs], BLOCK) < BLOCK // 2:
-        return optimize.OpLinearQuantizerConfig(dtype=kind)  # one scale a channel
-    block = [1, 1]
-    block[inputs] = math.gcd(shape[inputs], BLOCK)  # a weight that it does not divide is skipped
-    return optimize.OpLinearQuantizerConfig(
-        dtype=kind, granularity="per_block", block_size=tuple(block)
-    )
+    if kind == "int4" and len(shape) == 2 and (block := _block(shape, uses)):
+        return optimize.OpLinearQuantizerConfig(
+            dtype=kind, granularity="per_block", block_size=block
+        )
+    return optimize.OpLinearQuantizerConfig(dtype=kind)  # one scale a channel
+
+
+def _block(shape: tuple[int, ...], uses: set[str]) -> tuple[int, int] | None:
+    """The elements that share a scale. coremltools skips a weight that they do not divide."""
+    if uses >= {"gather", "linear"}:
+        # A tied head meets a few huge features, which magnify any error in their own columns.
+        return shape[0], 1
+    is_transposed = "matmul" in uses
+    size = math.gcd(shape[0 if is_transposed else 1], BLOCK)
+    if size < BLOCK // 2:
+        return None
+    return (size, 1) if is_transposed else (1, size)
 
 
 def _palette(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
