@@ -1,5 +1,8 @@
 """A GPT-2, described but not built."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -73,8 +76,9 @@ class GPT2:
         """The transformers `GPT2LMHeadModel` with these weights, in fp32 and ready to evaluate."""
         what = f"{self} has {self.parameters:,} parameters. Building it"
         workers.require_room(4 * self.parameters, what)
-        import torch
-        from transformers import GPT2Config, GPT2LMHeadModel
+        with _quiet():  # with the android extra, transformers imports torchao, which complains
+            import torch
+            from transformers import GPT2Config, GPT2LMHeadModel
 
         settings = {name: value for name, value in self.settings.items() if name != "seed"}
         last = self.vocab_size - 1
@@ -148,3 +152,13 @@ def require_gpt2(model: object) -> None:
             f"The first argument must be a GPT2, not a {type(model).__name__}. "
             "For a model of your own, convert it, then measure the package."
         )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(before)
