@@ -24,6 +24,8 @@ def read(tmp_path):
         "SHAPE\tPeak\tSustained\nRangeDim (64 max length)\t1.5 GB\t22.5MB",
         'sep=,\nshape,peak (KB),settled,\n"range 1-64","1,572,864",22.5,',
         "| shape | peak | settled |\n|---|---|---|\n| range 1-64 | 1 536 | 22.5 |",
+        "shape,peak,settled\n,(GB),KB\nrange 1-64,1.5,23040",
+        "shape,peak,settled\nrange 1-64,1536,22.5\nTotal,1536,22.5\n\0",
     ],
 )
 def test_tables_as_people_type_them(read, text, encoding):
@@ -34,6 +36,12 @@ def test_tables_as_people_type_them(read, text, encoding):
         1536 * MB,
         22.5 * MB,
     )
+
+
+def test_full_width_digits(read):
+    wide = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+    (run,) = read("shape,peak\nstatic 8," + "22.5 MB".translate(wide)).runs
+    assert run.load_peak == 22.5 * MB
 
 
 def test_a_workbook(tmp_path):

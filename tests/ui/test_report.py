@@ -41,6 +41,14 @@ def test_a_studys_report_is_whole_and_says_where_it_came_from(study, tmp_path, o
         assert words in page.inner_text("body")
 
 
+def test_a_large_studys_report_draws_the_last_runs_and_lists_them_all(study, tmp_path, offline):
+    many = gl.Study(replace(study.runs[0], model=f"model {n}") for n in range(100))
+    page = offline(many.to_html(tmp_path / "many.html"))
+    assert page.locator(".scatterlayer .js-line").count() == 24
+    assert page.locator("tbody tr").count() == 100
+    assert "The last 24 runs are drawn" in page.inner_text("body")
+
+
 def test_markup_stays_text(study, tmp_path, offline):
     run, nasty = study.runs[0], f"</script>{MARKUP}"
     predictions = [replace(p, token=nasty, top=[(nasty, 1)]) for p in run.logits.predictions]

@@ -8,7 +8,7 @@ import time
 
 import psutil
 import pytest
-from support import refused, wait_for
+from support import is_gone, refused, wait_for
 
 from gptlab import workers
 
@@ -18,13 +18,6 @@ def profile(request):
     if request.param and sys.platform == "darwin":
         pytest.skip("macOS never forks")
     return workers.Profile(fork=request.param)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_warm_worker_is_reused_and_a_fresh_one_is_not(profile):
@@ -56,6 +49,13 @@ def test_a_hang_is_ended(profile, monkeypatch):
     with refused("no answer.*GPTLAB_TIMEOUT"):
         workers.call(profile, time.sleep, 600)
     wait_for(lambda: is_gone(pid))
+
+
+@pytest.mark.parametrize("seconds", ["soon", "nan", "-1"])
+def test_a_bad_timeout_is_refused(seconds, monkeypatch):
+    monkeypatch.setenv("GPTLAB_TIMEOUT", seconds)
+    with refused("GPTLAB_TIMEOUT must be a number above 0"):
+        workers.call(workers.Profile(), abs, -1)
 
 
 def test_cancelling_ends_the_worker(profile):
