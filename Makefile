@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep -ow 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: bench lab report test
+.PHONY: bench lab report test test-slow
 
 lab: .venv/ready
 	$(BIN)/gptlab lab notebooks
@@ -21,11 +21,15 @@ test: .venv/ready
 	$(BIN)/python tools/get_browser.py
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-# torch goes first and alone, so that TORCH_INDEX can choose its CPU build. Most of what is installed
-# is never imported, so compiling it all would only double the wait.
+test-slow: .venv/ready
+	$(BIN)/pytest -m slow -rP
+
+# torch goes first and alone, so that TORCH_INDEX can choose its CPU build. pip would compile on one
+# core, so compileall does it on all. A few files are for other Pythons, and fail harmlessly.
 .venv/ready: pyproject.toml
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 	$(BIN)/pip install --quiet --no-compile --editable '.[android,cluster,test]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv || true
 	touch $@

@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, tmp_path, monkeypatch):
-    """Commands that other tests run in full are followed only up to their slow part."""
+    """Slow commands stop before the slow part. `test_from_nothing.py` runs them in full."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.execv", lambda *_: None)
     monkeypatch.setattr("gptlab.ui.report.rerun", lambda source, output: source.read_text())

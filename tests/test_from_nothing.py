@@ -1,0 +1,93 @@
+"""Each way to install, and each `make` command, in full. These take what is committed."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from support import ROOT, need, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
+
+PYTHON = os.environ.get("PYTHON", sys.executable)
+TORCH = re.search(r'"(torch==[\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    run("git", "clone", "--quiet", ROOT, ".", cwd=folder)
+    return folder
+
+
+def install(how, clone, prefix):
+    if how == "conda":
+        if not (conda := next(filter(shutil.which, ["conda", "mamba", "micromamba"]), None)):
+            need("neither conda nor a stand-in is installed")
+        run(conda, "env", "create", "-f", "environment.yml", "--yes", "-p", prefix, cwd=clone)
+        return
+    source = f"git+{clone.as_uri()}"
+    if how == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", cwd=clone)
+        source = next(clone.glob("dist/*.whl"))
+    run(PYTHON, "-m", "venv", prefix, cwd=clone)
+    index = ["--index-url", url] if (url := os.environ.get("TORCH_INDEX")) else []
+    run(prefix / "bin/pip", "install", "--quiet", TORCH, *index, cwd=prefix)
+    run(prefix / "bin/pip", "install", "--quiet", source, cwd=prefix)
+
+
+def notebooks_served_by(command, cwd, home):
+    (home / "jupyter_server_config.py").write_text("c.LabApp.open_browser = False")
+    environment = os.environ | dict.fromkeys(
+        ["JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR"], str(home)
+    )
+    with subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True) as process:
+        try:
+            wait_for(lambda: list(home.glob("jpserver-*.html")))
+            server = json.loads(next(home.glob("jpserver-*.json")).read_text())
+            with urllib.request.urlopen(
+                "{url}api/contents?token={token}".format(**server)
+            ) as reply:
+                return [item for item in json.load(reply)["content"] if item["type"] == "notebook"]
+        finally:
+            os.killpg(process.pid, signal.SIGTERM)
+
+
+def is_a_full_report(path):
+    text = path.read_text()
+    return (
+        "Logits of gpt2" in text and "range 1-512 (measured" in text and " failed.</b>" not in text
+    )
+
+
+@pytest.mark.parametrize("how", ["wheel", "git", "conda"])
+def test_an_install_runs_the_main_job_elsewhere(how, clone, tmp_path):
+    install(how, clone, tmp_path / "env")
+    gptlab = tmp_path / "env/bin/gptlab"
+    run(gptlab, "report", "01_explorer", "-o", "explorer.html", cwd=tmp_path)
+    assert is_a_full_report(tmp_path / "explorer.html")
+    assert len(notebooks_served_by([gptlab, "lab", "my-notebooks"], tmp_path, tmp_path)) == 7
+    shutil.rmtree(tmp_path / "env")  # gigabytes each
+
+
+def test_make_report_and_make_lab(clone, tmp_path):
+    run("make", "report", cwd=clone)
+    assert is_a_full_report(clone / "report.html")
+    assert len(notebooks_served_by(["make", "lab"], clone, tmp_path)) == 7
+
+
+def test_make_bench_prints_the_manuals_table(clone, distilgpt2):
+    def rows(table):
+        return re.findall(r"^\| (.+?) \|", table, re.M)
+
+    print(printed := run("make", "bench", cwd=clone))
+    assert rows(printed) == rows((clone / "docs/benchmarks.md").read_text())
