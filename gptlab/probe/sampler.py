@@ -64,7 +64,10 @@ class Sampler(workers.Watcher):
         if self.baseline is None:
             self.baseline = footprint
         self.samples.append((time.perf_counter(), footprint - self.baseline))
-        if self.limit_mb is not None and footprint - self.baseline > self.limit_mb * files.MB:
+        self.enforce_limit(footprint - self.baseline)
+
+    def enforce_limit(self, footprint: int) -> None:
+        if self.limit_mb is not None and footprint > self.limit_mb * files.MB:
             raise GptlabError(f"The footprint passed the limit of {self.limit_mb:g} MB.")
 
     def event(self, event: str | None, pid: int, output: str) -> None:
@@ -93,6 +96,9 @@ class Sampler(workers.Watcher):
                 output=output,
             )
         )
+        self.samples = []
+        if alive:  # the kernel may have seen a spike that fell between samples
+            self.enforce_limit(self.curve[-1].peak)
 
 
 def thin(values: np.ndarray) -> list[int]:

@@ -43,6 +43,12 @@ def test_a_known_spike_reads_within_5_percent():
     assert max(curve["load"].peak, curve["unload"].footprint[-1]) < 5 * MB
 
 
+def test_a_spike_that_falls_between_samples_still_counts(monkeypatch):
+    monkeypatch.setattr(Sampler, "interval", 60)
+    assert follow(spike)[0]["later predicts"].peak == pytest.approx(200 * MB, rel=0.05)
+    assert "passed the limit of 50 MB" in follow(spike, limit_mb=50)[1]
+
+
 def test_the_limit_ends_the_run_and_keeps_the_curve():
     curve, error = follow(spike, limit_mb=50)
     assert error == "During first predict: The footprint passed the limit of 50 MB."
