@@ -67,7 +67,7 @@ def kill_findings(found: list[Kill]) -> Iterator[Finding]:
             parts.append(f"for passing its limit of {kill['limit']:,.0f} MB")
         message = " ".join(parts) + (f": “{kill['reason']}”." if "reason" in kill else ".")
         if _is_routine(kill):
-            remedy = "This is routine, or not about its size: it matters only if the app is yours."
+            remedy = "Probably none: it was in the background, or was not killed for its size."
         else:
             remedy = "Lower the peak: advise() finds a package with static shapes inside a budget."
         yield Finding("memory-kill", message, remedy, source)

@@ -26,7 +26,9 @@ class Trace(pd.DataFrame):
     def _repr_html_(self) -> str:
         name = self.first_overflow
         verdict = f"<b>{escape(name)}</b> is the first op that" if name else "No op"
-        table = f'<div style="max-height:24em;overflow:auto">{self.to_html(max_rows=1000)}</div>'
+        rows = self.to_html(max_rows=1000, float_format="{:.5g}".format)
+        rows = rows.replace("<td>", '<td style="white-space:nowrap">')
+        table = f'<div style="max-height:24em;overflow:auto">{rows}</div>'
         return f"<p>{verdict} overflows fp16 or gives NaN.</p>{table}"
 
 

@@ -29,7 +29,7 @@ def paragraph(text: str, label: str = "") -> str:
 
 
 def code(text: str) -> str:
-    style = "white-space:pre-wrap;margin:0.5em 1em;font-family:monospace"
+    style = "white-space:pre-wrap;word-break:normal;margin:0.5em 1em;font-family:monospace"
     return f'<pre style="{style}">{escaped(text)}</pre>'
 
 
@@ -50,6 +50,11 @@ def table(frame: pd.DataFrame, align: str = "right") -> str:
     markup = re.sub("<td>(?=.{0,24}</td>)", short, markup)
     markup = re.sub("<(t[dh])>", rf'<\1 style="text-align:{align}">', markup)
     return f'<div style="max-height:36em;overflow:auto">{markup}</div>'
+
+
+def results(frame: pd.DataFrame) -> str:
+    """A table whose headings can wrap, so that more columns fit."""
+    return table(frame.rename(columns=lambda name: name.replace("_", " ")))
 
 
 def show(bundles: Iterable[Bundle]) -> None:

@@ -145,6 +145,7 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
                 text=[f"{abs(size) / MB:.0f}" if abs(size) >= MB else "" for size in sizes],
                 textposition="none" if pattern else "inside",
                 insidetextanchor="middle",
+                textangle=0,
                 name=name,
                 orientation="h",
                 marker={"color": colour, "pattern_shape": pattern, "line_width": 0},

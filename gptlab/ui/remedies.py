@@ -12,8 +12,9 @@ from gptlab.ui.figures import plain
 
 
 def summary(advice: Advice) -> Bundle:
-    table = advice.table().rename(columns=lambda name: name.replace("_", " "))
-    return block(paragraph("", repr(advice)) + display.table(table) + paragraph(advice.basis))
+    table = advice.table().drop(columns="fits")  # each reason says so, and needs the room
+    table["shape"] += table.pop("kv_cache").map({True: ", KV cache", False: ""})
+    return block(paragraph("", repr(advice)) + display.results(table) + paragraph(advice.basis))
 
 
 def show_advice(advice: Advice) -> None:
@@ -49,4 +50,4 @@ def show_qualities(qualities: Qualities) -> None:
             cliponaxis=False,
             marker_size=12,
         )
-    display.show([figures.drawn(made), block(display.table(qualities.table()))])
+    display.show([figures.drawn(made), block(display.results(qualities.table()))])

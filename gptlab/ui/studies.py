@@ -74,8 +74,8 @@ def _table(study: Study) -> str:
     table = study.table()
     settings = settings_in(table)
     varies = table.groupby("model")[settings].nunique().max() > 1
-    table = table.drop(columns=[*REMARKS, *(name for name in settings if not varies[name])])
-    return display.table(table.rename(columns=lambda name: name.replace("_", " ")))
+    constant = [name for name in settings if not varies[name]]
+    return display.results(table.drop(columns=[*REMARKS, *constant]))
 
 
 def _remarks(runs: Sequence[Run]) -> str:

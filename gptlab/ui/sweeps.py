@@ -15,8 +15,8 @@ TRENDS = ("planned_weights_mb", "predict_peak_mb", "predict_ms")
 def trends(study: Study, x: str) -> Figure:
     """Weights, peak and latency against `x`, with a line for each mix of what else varies."""
     table = _table(study, x)
-    titles = [_title(table, column) for column in TRENDS]
-    made = figures.panels(f"As {plain(x)} grows", 340, titles)
+    titles = [_title(table, column).replace(" (", "<br>(") for column in TRENDS]
+    made = figures.panels(f"As {plain(x)} grows", 360, titles).update_layout(margin_t=90)
     made.update_xaxes(title=plain(x)).update_yaxes(rangemode="tozero")
     others = _varying(table, [x])
     lines = table.groupby(others, dropna=False) if others else [((), table)]
