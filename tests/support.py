@@ -1,10 +1,14 @@
 """Models and oracles that many tests share."""
 
+import json
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +75,28 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return result
+
+
+@contextmanager
+def jupyter_server(command, home, cwd=None):
+    """The details of the server that `command` starts, once it listens."""
+
+    def is_listening():
+        with socket.socket() as client:
+            return client.connect_ex((server["hostname"], server["port"])) == 0
+
+    settings = "c.LabApp.open_browser = False\nc.ServerApp.port = 0"
+    (home / "jupyter_server_config.py").write_text(settings)
+    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    environment = os.environ | dict.fromkeys(places, str(home))
+    with subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True) as process:
+        try:
+            wait_for(lambda: list(home.glob("jpserver-*.html")))
+            server = json.loads(next(home.glob("jpserver-*.json")).read_text())
+            wait_for(is_listening)
+            yield server
+        finally:
+            os.killpg(process.pid, signal.SIGTERM)
 
 
 def is_gone(pid):

@@ -4,13 +4,12 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import urllib.request
 
 import pytest
-from support import ROOT, need, wait_for
+from support import ROOT, jupyter_server, need
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("empty_cache")]
 
@@ -46,27 +45,16 @@ def install(how, clone, prefix):
 
 
 def notebooks_served_by(command, cwd, home):
-    (home / "jupyter_server_config.py").write_text("c.LabApp.open_browser = False")
-    environment = os.environ | dict.fromkeys(
-        ["JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR"], str(home)
-    )
-    with subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True) as process:
-        try:
-            wait_for(lambda: list(home.glob("jpserver-*.html")))
-            server = json.loads(next(home.glob("jpserver-*.json")).read_text())
-            with urllib.request.urlopen(
-                "{url}api/contents?token={token}".format(**server)
-            ) as reply:
-                return [item for item in json.load(reply)["content"] if item["type"] == "notebook"]
-        finally:
-            os.killpg(process.pid, signal.SIGTERM)
+    with jupyter_server(command, home, cwd) as server:
+        address = "{url}api/contents?token={token}".format(**server)
+        with urllib.request.urlopen(address) as reply:
+            return [item for item in json.load(reply)["content"] if item["type"] == "notebook"]
 
 
 def is_a_full_report(path):
     text = path.read_text()
-    return (
-        "Logits of gpt2" in text and "range 1-512 (measured" in text and " failed.</b>" not in text
-    )
+    is_drawn = "Logits of gpt2" in text and "range 1-512 (measured" in text
+    return is_drawn and " failed.</b>" not in text
 
 
 @pytest.mark.parametrize("how", ["wheel", "git", "conda"])

@@ -1,15 +1,12 @@
 """The explorer in real JupyterLab, as `gptlab lab` starts it."""
 
-import json
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from support import wait_for
+from support import jupyter_server
 
 expect.set_options(timeout=120_000)
 
@@ -17,15 +14,9 @@ expect.set_options(timeout=120_000)
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
-    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     command = [Path(sys.executable).with_name("gptlab"), "lab", home / "notebooks", "--no-browser"]
-    environment = os.environ | dict.fromkeys(places, str(home))
-    with subprocess.Popen([*command, "--port=0"], env=environment) as process:
-        try:
-            wait_for(lambda: list(home.glob("jpserver-*.html")))
-            yield json.loads(next(home.glob("jpserver-*.json")).read_text())
-        finally:
-            process.terminate()
+    with jupyter_server(command, home) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
