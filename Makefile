@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep -ow 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: bench lab report test test-quick test-slow test-swift
+.PHONY: bench lab report test test-ios test-macos test-quick test-slow test-swift
 
 lab: .venv/ready
 	$(BIN)/gptlab lab notebooks
@@ -28,6 +28,12 @@ test-swift: .venv/ready
 	swift --version
 	$(BIN)/pytest -m swift -rP
 
+test-macos: .venv/ready
+	$(BIN)/pytest -m 'macos and not slow' -rP
+
+test-ios: .venv/ready
+	$(BIN)/pytest -m 'macos and slow' -rP
+
 test-slow: .venv/ready
 	$(BIN)/pytest -m slow -rP
 
@@ -37,6 +43,7 @@ test-slow: .venv/ready
 	@$(PYTHON) tools/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
-	$(BIN)/pip install --quiet --no-compile --editable '.[android,cluster,test]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[android,cluster,corpus,test]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[coreai]' || echo "Going on without Core AI, which needs macOS 26 or glibc 2.34."
 	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv || true
 	touch $@

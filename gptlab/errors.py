@@ -3,17 +3,20 @@
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from html import escape
 from numbers import Real
+from typing import Any
+
+from gptlab import views
 
 
 class GptlabError(Exception):
     """Base of every refusal. The message names the cause and the remedy."""
 
     def _render_traceback_(self) -> list[str]:
-        """In a notebook, the message alone: gptlab's own frames would bury it."""
+        """A notebook shows the message alone, since a traceback would bury it."""
         return [f"GptlabError: {self}"]
 
 
@@ -31,12 +34,17 @@ class Finding:
 
 class Findings(list[Finding]):
     def _repr_html_(self) -> str:
-        items = "".join(
-            f"<li><b>{escape(item.code)}.</b> {escape(item.message)}<br><i>Remedy:</i> "
-            f"{escape(item.remedy)} <small>{escape(item.source)}</small></li>"
-            for item in self
-        )
-        return f'<ul class="tex2jax_ignore">{items or "<li>Nothing found.</li>"}</ul>'
+        return views.display.render("common.findings", self)
+
+
+@contextmanager
+def refusing(kinds: Any, what: str, remedy: str = "") -> Iterator[None]:
+    """Turn an exception of the given `kinds` into a refusal that says `what` failed, and why."""
+    try:
+        yield
+    except kinds as error:
+        reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
+        raise GptlabError(f"{what}: {reason}. {remedy}".strip()) from None
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

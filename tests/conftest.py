@@ -40,6 +40,11 @@ def smollm2():
 
 
 @pytest.fixture(scope="session")
+def pythia():
+    return from_the_hub("EleutherAI/pythia-31m")
+
+
+@pytest.fixture(scope="session")
 def study():
     return gl.compare(TINY, [gl.Static(8), gl.Range(1, 16)], runtime="portable", prompt=[1, 2, 3])
 

@@ -115,6 +115,11 @@ def thorough(*values):
     return pytest.param(*values, marks=pytest.mark.thorough)
 
 
+def slow(*values):
+    """A case that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def refused(match):
     return pytest.raises(gl.GptlabError, match=match)
 
@@ -205,10 +210,10 @@ def converted(module, example, path, target="iOS16", **options):
 
 def edited(package, folder, change):
     """A copy of `package` whose `Model` message `change` has edited."""
-    from gptlab.mil import container
+    from gptlab.formats.coreml import reader
 
     copy = Path(shutil.copytree(package, folder / "edited.mlpackage"))
-    file, model = container.open_model(copy)
+    file, model = reader.open_model(copy)
     change(model)
     file.write_bytes(model.SerializeToString())
     return copy

@@ -13,10 +13,11 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from support import ROOT, portable
 
 import gptlab as gl
-from gptlab.mil import reader
+from gptlab.formats import open_package
 
 SOURCES = ROOT / "tests/ship"
 UNITS = ("CPU_ONLY", "CPU_AND_GPU", "ALL", "CPU_AND_NE")
@@ -43,13 +44,13 @@ def build_stand_in(folder):
 class App:
     """One that has added `package`'s export, and the code in its README."""
 
-    def __init__(self, package, folder, flags, with_adapter=False):
-        self.exported = package.export(folder / "exported")
+    def __init__(self, package, folder, flags, with_adapter=False, **options):
+        self.exported = package.export(folder / "exported", **options)
         self.folder = shutil.copytree(SOURCES / "App", folder / "App")
         self.flags = [*flags, "-Xswiftc", "-DSWIFT_TRANSFORMERS"] if with_adapter else flags
         readme = (self.exported / "README.md").read_text()
         code = "".join(re.findall(r"```swift\nimport TextPrediction\n(.*?)```", readme, re.S))
-        function = f"func readme() async throws {{{code if with_adapter else ''}}}"
+        function = f"func readme() async throws {{{code}}}"
         (self.folder / "Sources/App/Readme.swift").write_text(f"import TextPrediction\n{function}")
         self.build_log = swift("build", *self.flags, cwd=self.folder)
 
@@ -68,17 +69,22 @@ class Step:
 
     loads: list = field(default_factory=list)
     calls: list = field(default_factory=list)
+    compiles: int = 0
     held: int = 0  # models and states, at its end
     result: object = None
 
 
 class StandIn:
-    """Each verb that Swift asks is a method. `refuses(verb, function, units)` makes one fail."""
+    """Each verb that Swift asks is a method. `refuses(verb, function, units)` makes one fail.
+
+    For the verb "keep", it makes the call lose what it wrote to the state, and throw nothing.
+    """
 
     def __init__(self, folder, refuses=None):
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         self.refuses = refuses or (lambda *_: False)
-        self.environment = os.environ | {"STAND_IN": str(self.folder)}
+        places = {"STAND_IN": str(self.folder), "XDG_CACHE_HOME": str(folder / "caches")}
+        self.environment = os.environ | places
         self.held, self.steps, self.step = {}, [], Step()
 
     def __enter__(self):
@@ -121,6 +127,7 @@ class StandIn:
         return {"text": tokenizer_in(folder).decode(ids, skip_special_tokens=skip)}
 
     def compile(self, path):
+        self.step.compiles += 1
         compiled = Path(tempfile.mkdtemp(".mlmodelc", dir=self.folder))
         (compiled / "source").write_text(path)
         return {"text": str(compiled)}
@@ -131,25 +138,30 @@ class StandIn:
         ).read_text()  # as Core ML does, it loads only what is compiled
         function = function or "main"
         assert not self.refuses("load", function, UNITS[units]), "refused"
-        interface = reader.read(Path(package)).interface.only(function)
-        self.held[id] = (package, function, UNITS[units], interface)
+        layout = open_package(package).layout.only(function)
+        self.held[id] = (package, function, UNITS[units], layout)
         self.step.loads.append((function, UNITS[units], on_main_thread))
 
     def release(self, id):
         self.held.pop(id, None)
 
     def predict(self, id, state, inputs, pooled):
-        package, function, units, interface = self.held[id]
-        assert pooled and bool(state) == bool(interface.context)
+        package, function, units, layout = self.held[id]
+        assert pooled and bool(state) == bool(layout.context)
         assert not self.refuses("predict", function, units), "refused"
-        interface.check(inputs)  # they must suit the very function that was loaded
+        layout.check(inputs)  # they must suit the very function that was loaded
         if state and state not in self.held:
             self.held[state] = portable(package)
         runtime = self.held[state] if state else portable(package, function=function)
         ((name, logits),) = runtime.predict(inputs).items()
         self.step.calls.append((function, inputs))
-        floats = base64.b64encode(logits.astype("<f4").tobytes()).decode()
-        return {"text": name, "shape": logits.shape, "floats": floats}
+        if self.refuses("keep", function, units):
+            runtime.reset()
+        is_half = bool((logits.astype("<f2") == logits).all())
+        # Core ML may pad each row.
+        rows = np.pad(logits, [(0, 0), (0, 5)]).astype("<f2" if is_half else "<f4")
+        array = {"shape": logits.shape, "strides": [rows.shape[1], 1], "isHalf": is_half}
+        return array | {"text": name, "floats": base64.b64encode(rows.tobytes()).decode()}
 
 
 @functools.cache
@@ -169,6 +181,6 @@ def keystrokes(keys):
     return texts
 
 
-def python_words(model, package, texts):
+def python_words(model, package, texts, **options):
     loaded = gl.load(package)
-    return [gl.next_words(model, loaded, text) for text in texts]
+    return [gl.next_words(model, loaded, text, **options) for text in texts]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
@@ -24,10 +25,13 @@ def test_a_page(page, tmp_path, monkeypatch, request):
     """Slow commands stop before the slow part. `test_from_nothing.py` runs them in full."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.execv", lambda *_: None)
-    monkeypatch.setattr("gptlab.ui.report.rerun", lambda source, output: source.read_text())
+    monkeypatch.setattr("gptlab.ui.pages.report.rerun", lambda source, output: source.read_text())
     text, names = page.read_text(), {}
     if "HuggingFaceTB" in text:
         request.getfixturevalue("smollm2")
+    if "EleutherAI" in text:
+        request.getfixturevalue("pythia")
+        shutil.copy(ROOT / "data/passage.txt", "messages.txt")
     for link in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / link).exists(), link
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
@@ -46,10 +50,11 @@ def test_a_page(page, tmp_path, monkeypatch, request):
 
 
 def test_the_architecture_names_only_files_that_exist():
-    named = re.findall(r"`([\w/]+\.pyi?)`", (ROOT / "docs/architecture.md").read_text())
-    files = [str(path) for folder in ("gptlab", "tests") for path in (ROOT / folder).rglob("*.py*")]
+    text = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(r"`([\w/]+\.(?:pyi?|toml|json))`", text)
+    files = [str(path) for folder in ("gptlab", "tests") for path in (ROOT / folder).rglob("*.*")]
     missing = [name for name in named if not any(file.endswith(f"/{name}") for file in files)]
-    assert missing == ["models/NAME.py", "runtimes/NAME.py", "export/NAME.py"]
+    assert missing == ["models/NAME.py"]
 
 
 def test_the_reference_names_everything_public():

@@ -11,8 +11,8 @@ from support import ROOT, TINY, portable, refused
 
 import gptlab as gl
 from gptlab import cli, files, workers
-from gptlab.export import convert
-from gptlab.study import plans
+from gptlab.formats import DEFAULT
+from gptlab.measurement import trials
 
 
 def write_a_log(study, path, **options):
@@ -99,7 +99,7 @@ def test_opening_a_cached_package_with_coremltools_does_not_spoil_it(empty_cache
 @pytest.mark.thorough
 def test_a_worker_killed_while_it_plans_is_an_error_and_is_run_again(empty_cache, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(plans, "for_run", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        patch.setattr(trials, "_plan", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         (run,) = gl.sweep(TINY, shape=gl.Static(8)).runs
         advice = gl.advise(TINY, 48, 8)
     assert "While planning" in run.error and run.planned_weights is None
@@ -111,7 +111,7 @@ def test_a_disk_that_fills_during_a_conversion_is_named(empty_cache, monkeypatch
     free = iter([10**12, 0])
     usage = namedtuple("Usage", "free")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage(next(free)))
-    monkeypatch.setattr(convert, "_write", lambda *_: os.abort())
+    monkeypatch.setattr(type(DEFAULT), "write", staticmethod(lambda *_: os.abort()))
     with refused(f"cache in {empty_cache}.*disk is full"):
         gl.convert(TINY, gl.Static(8))
 

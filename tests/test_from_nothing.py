@@ -61,7 +61,7 @@ def notebooks_served_by(command, cwd, home):
 
 def is_a_full_report(path):
     text = path.read_text()
-    is_drawn = "Logits of gpt2" in text and "range 1-512 (measured" in text
+    is_drawn = "Logits of GPT-2" in text and "range 1-512 (measured" in text
     return is_drawn and " failed.</b>" not in text
 
 
@@ -75,14 +75,14 @@ def test_an_install_runs_the_main_job_elsewhere(how, clone, tmp_path, smollm2):
     assert "tomorrow" in run(tmp_path / "env/bin/python", "export.py", cwd=tmp_path)
     for name in ("*.mlpackage", "Package.swift", "WordSearch.swift", "tokenizer.json", "README.md"):
         assert list((tmp_path / "app").rglob(name))
-    assert len(notebooks_served_by([gptlab, "lab", "my-notebooks"], tmp_path, tmp_path)) == 7
+    assert len(notebooks_served_by([gptlab, "lab", "my-notebooks"], tmp_path, tmp_path)) == 8
     shutil.rmtree(tmp_path / "env")  # gigabytes each
 
 
 def test_make_report_and_make_lab(clone, tmp_path):
     run("make", "report", cwd=clone)
     assert is_a_full_report(clone / "report.html")
-    assert len(notebooks_served_by(["make", "lab"], clone, tmp_path)) == 7
+    assert len(notebooks_served_by(["make", "lab"], clone, tmp_path)) == 8
 
 
 def test_make_bench_prints_the_manuals_table(clone, distilgpt2):

@@ -31,12 +31,12 @@ def test_the_wheel_holds_every_file_that_is_not_code(wheel):
     inner = [
         path
         for path in ROOT.glob("gptlab/**/*.*")
-        if path.suffix in (".swift", ".j2", ".json", ".md", ".pyi")
+        if path.suffix in (".swift", ".j2", ".json", ".md", ".pyi", ".toml", ".txt")
     ]
     assert len(inner) > 9 and {str(path.relative_to(ROOT)) for path in inner} <= names
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_bundled_notebook_runs_by_name_without_the_extras(wheel, tmp_path):
     """The new environment borrows this one's libraries, less gptlab and the extras."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
@@ -63,7 +63,7 @@ def test_lab_copies_the_notebooks_but_never_over_an_edit(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "execv", lambda _, command: started.extend(command))
     (tmp_path / "01_explorer.ipynb").write_text("mine")
     assert cli.main(["lab", str(tmp_path)]) == 0
-    assert len(list(tmp_path.iterdir())) == 7 and f"--ServerApp.root_dir={tmp_path}" in started
+    assert len(list(tmp_path.iterdir())) == 8 and f"--ServerApp.root_dir={tmp_path}" in started
     assert (tmp_path / "01_explorer.ipynb").read_text() == "mine"
 
 

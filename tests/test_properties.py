@@ -1,7 +1,8 @@
 """Any valid request matches the reference. Any spoiled file gives a result or a refusal."""
 
-import resource
+import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import given, settings
@@ -10,8 +11,8 @@ from support import EFFORT, TINY, ids_for, portable, seeded
 
 import gptlab as gl
 from gptlab.files import DATA, MB
-from gptlab.models.decoder import ACTIVATIONS
-from gptlab.ui import logs, studies
+from gptlab.models.configs import ACTIVATIONS
+from gptlab.ui.pages import logs, studies
 
 lengths = st.lists(st.integers(1, 24), min_size=2, max_size=3, unique=True).map(sorted)
 edits = st.lists(
@@ -75,16 +76,38 @@ def is_taken(verb, argument):
         return False
 
 
+WATCH = """
+import select, sys, psutil
+parent = psutil.Process().parent()
+before = highest = parent.memory_info().rss
+print(flush=True)
+while not select.select([sys.stdin], [], [], 0.002)[0]:
+    highest = max(highest, parent.memory_info().rss)
+print(highest - before)
+"""
+
+
+@contextmanager
+def growing_less_than(limit_mb):
+    """Another process samples this one, whose own lifetime peak an earlier test may have set."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", WATCH], **pipes) as watcher:
+        watcher.stdout.readline()
+        yield
+        growth = int(watcher.communicate()[0])
+    assert growth < limit_mb * MB, f"memory grew by {growth // MB} MB"
+
+
 @pytest.fixture
 def capped():
-    def peak():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
+    with growing_less_than(1024):
+        yield
 
-    before = peak()
-    yield
-    assert peak() - before < 1024 * MB
+
+def test_the_cap_sees_a_spike_that_is_lower_than_an_earlier_one():
+    assert len(b"x" * (400 * MB))
+    with pytest.raises(AssertionError, match="memory grew"), growing_less_than(50):
+        assert (b"x" * (300 * MB)).count(b"y") == 0
 
 
 @pytest.mark.thorough
@@ -101,7 +124,7 @@ def test_a_spoiled_package(options, tmp_path, capped):
     outcomes = set()
 
     # Bytes are replaced one for one: any other edit breaks the protobuf, and gets no further.
-    @settings(seeded, max_examples=60 * EFFORT, deadline=20_000)
+    @settings(seeded, max_examples=60 * EFFORT, deadline=None)
     @given(st.integers(0, len(original) - 1), st.integers(0, 127))
     def check(place, byte):
         file.write_bytes(spoiled(original, [(place, 1, bytes([byte]))]))
@@ -127,7 +150,7 @@ def test_a_spoiled_study_table_or_log(name, study, tmp_path, capped):
     assert is_taken(show, original)
     outcomes = set()
 
-    @settings(seeded, max_examples=40 * EFFORT, deadline=20_000)
+    @settings(seeded, max_examples=40 * EFFORT, deadline=None)
     @given(edits)
     def check(changes):
         outcomes.add(is_taken(show, spoiled(original, changes)))

@@ -2,17 +2,19 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
 import pytest
-from support import edited, error, ids_for, portable, refused
+from support import edited, error, ids_for, need, portable, refused, thorough
 
 import gptlab as gl
 
 TESTS = Path(__file__).parent
 FIRST = TESTS / "released/version_1"
 SECOND = TESTS / "released/version_2"
+THIRD = TESTS / "released/version_3"
 THOROUGH = pytest.mark.thorough
 LLAMA = gl.Llama(32, 1, 4, 2, 64, vocab_size=130, n_positions=16, initializer_range=0.2, seed=3)
 MODEL = gl.GPT2(16, 2, 2, 32, vocab_size=130, n_positions=16, initializer_range=0.3, seed=3)
@@ -87,13 +89,12 @@ def test_a_study_of_version_2(tmp_path):
     assert study.plot("logits").data and study.plot("split").data
 
 
-def test_an_explorers_file_of_version_2(tmp_path):
-    explorer = gl.Explorer(shutil.copy(SECOND / "explorer.json", tmp_path))
-    saved = json.loads((SECOND / "explorer.json").read_text())["form"]
+@pytest.mark.parametrize(("release", "shape"), [(SECOND, "range 1-8"), (THIRD, "static 8")])
+def test_an_explorers_file(release, shape, tmp_path):
+    explorer = gl.Explorer(shutil.copy(release / "explorer.json", tmp_path))
+    saved = json.loads((release / "explorer.json").read_text())["form"]
     assert is_kept(saved, json.loads(json.dumps(explorer._form.saved())))
-    assert [(run.shape, run.settings["n_embd"]) for run in explorer.study.runs] == [
-        ("range 1-8", 32)
-    ]
+    assert [(run.shape, run.settings["n_embd"]) for run in explorer.study.runs] == [(shape, 32)]
 
 
 @pytest.mark.parametrize(
@@ -108,6 +109,37 @@ def test_a_package_of_version_2_still_matches_its_seed(name, settings):
     (run,) = gl.measure(SECOND / name, model=LLAMA).runs
     assert (run.request.model, run.shape, run.error) == (LLAMA, "static 16", None)
     assert settings.items() <= run.settings.items() and run.max_logit_error is not None
+
+
+def test_a_study_of_the_third_release(tmp_path):
+    study = gl.Study.load(THIRD / "study.json")
+    old = json.loads((THIRD / "study.json").read_text())
+    new = json.loads(study.save(tmp_path / "again.json").read_text())
+    assert is_kept(old["runs"], new["runs"])
+    assert [run.runtime for run in study.runs[:2]] == ["portable", "coreai"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["exported/*.mlpackage", thorough("cached.pte"), thorough("cached.aimodel")]
+)
+def test_a_package_of_the_third_release_still_matches_its_seed(pattern):
+    if pattern.endswith(".aimodel") and not find_spec("coreai"):
+        need("the coreai extra is not installed")
+    (path,) = THIRD.glob(pattern)
+    (run,) = gl.measure(path, model=LLAMA).runs
+    assert (run.request.model, run.settings["prefill"], run.error) == (LLAMA, 4, None)
+    assert run.max_logit_error is not None
+
+
+def test_a_folder_of_the_third_release_is_checked_and_replaced(tmp_path):
+    """The fixture lacks its report, which has 5 MB of plotly."""
+    folder = shutil.copytree(THIRD / "exported", tmp_path / "app")
+    found = gl.check(folder, 48, 15)
+    assert (found.verdict, found.budget.compute_units) == ("fits", "CPU_ONLY")
+    assert "measured" in found.source
+    package = gl.convert(LLAMA, gl.Static(8))
+    package.export(folder, overwrite=True)
+    assert [path.name for path in folder.glob("*.mlpackage")] == [package.path.name]
 
 
 def test_a_package_from_a_later_release_asks_for_an_upgrade(tmp_path):

@@ -14,7 +14,17 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks import android, answering, compressing, converting, growing, running
+from benchmarks import (
+    android,
+    answering,
+    compressing,
+    converting,
+    coreai,
+    growing,
+    keyboard,
+    running,
+    tokenizing,
+)
 from benchmarks.common import Figures
 
 from gptlab import workers
@@ -30,6 +40,10 @@ GROUPS: dict[str, list[Side]] = {
         (converting.one_function_raw, "SmolLM2"),
         (converting.both_functions_ours, "SmolLM2"),
     ],
+    "SmolLM2 to Core AI, against to Core ML": [
+        (coreai.conversion, "coreml"),
+        (coreai.conversion, "coreai"),
+    ],
     "A billion parameters, against 600 MB and 4 bytes each": [(converting.a_billion, "")],
     "SmolLM2 reads 256 tokens, with prefill against without": [(running.prefill, "SmolLM2")],
     "Run a small GPT-2": [(running.predict, "small")],
@@ -43,10 +57,19 @@ GROUPS: dict[str, list[Side]] = {
     "Compress SmolLM2": [(compressing.raw, "SmolLM2"), (compressing.ours, "SmolLM2")],
     "Android, distilgpt2 at int8": [(android.stock_runner, "distilgpt2")],
     "Android, SmolLM2 at int8": [(android.stock_runner, "SmolLM2")],
-    "Answer, against 0.3 s": [(answering.answer, "")],
+    "Swift tokenizer of 50,000, against its budget": [(tokenizing.swift_tokenizer, "50,000")],
+    "Swift tokenizer of 250,000, against its budget": [(tokenizing.swift_tokenizer, "250,000")],
+    "ExecuTorch's tokenizer of 50,000": [(tokenizing.executorch_tokenizer, "50,000")],
+    "ExecuTorch's tokenizer of 250,000": [(tokenizing.executorch_tokenizer, "250,000")],
+    "Keyboard": [(keyboard.keys_saved, "")],
+    "Keyboard, against a search that scans": [(keyboard.a_key, "")],
+    "Keyboard, trimming and counting, against their budget": [(keyboard.making, "")],
+    "Answer, against 0.1 s": [(answering.answer, "")],
+    "Advise for distilgpt2 in 400 MB, against trying all": [(answering.advising, "distilgpt2")],
     "Growth, against ten times the smaller": [(growing.tenfold, "")],
     "Start": [(running.import_time, "coremltools"), (running.import_time, "gptlab")],
 }
+RUN_ONCE = ("Advise", "Compress", "Android", "Swift", "ExecuTorch", "Keyboard")
 
 
 def one_round(title: str) -> list[Figures]:
@@ -82,7 +105,7 @@ def main(count: str = "3", only: str = "") -> None:
     print("| Work | Other side | gptlab | Ratio (lowest to highest) |\n|---|---|---|---|")
     for title in GROUPS:
         if only.lower() in title.lower():
-            is_slow = title.startswith(("Compress", "Android"))  # so once must do
+            is_slow = title.startswith(RUN_ONCE)
             rounds = [one_round(title) for _ in range(1 if is_slow else int(count))]
             for key in rounds[0][1]:
                 print(row(title, key, rounds), flush=True)

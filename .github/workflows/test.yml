@@ -3,11 +3,18 @@ on: [push, pull_request]
 permissions:
   contents: read
 jobs:
+  # Each job can pass by itself. Only the first expects the portable runtime's figures.
   test:
+    name: ${{ matrix.target }} on ${{ matrix.os }}
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, macos-15]
+        include:
+          - { os: ubuntu-latest, target: test }
+          - { os: ubuntu-latest, target: test-swift }
+          - { os: macos-15, target: test-macos }
+          - { os: macos-15, target: test-swift }
+          - { os: macos-15, target: test-ios }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -15,5 +22,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - run: make test
-      - run: make test-swift
+      - run: make ${{ matrix.target }}

@@ -1,1 +1,46 @@
-"""What a decoder is: its description, one file a family, and where its weights live."""
+"""What a decoder is: one description, a file for each family, and checkpoints."""
+
+import re
+from typing import get_args
+
+from gptlab import workers
+from gptlab.errors import GptlabError
+from gptlab.files import AnyPath
+from gptlab.models.base import FAMILY_TABLE, Model, Settings, quiet_logging, require_model
+from gptlab.models.checkpoints import MISMATCH, Checkpoint, locate
+from gptlab.models.configs import read_config
+from gptlab.models.decoder import Decoder, Part, Sizes
+from gptlab.models.gemma3 import Gemma3
+from gptlab.models.gpt2 import GPT2
+from gptlab.models.gpt_neox import GPTNeoX
+from gptlab.models.llama import Llama
+from gptlab.models.qwen2 import Qwen2
+from gptlab.models.qwen3 import Qwen3
+
+AnyFamily = GPT2 | Llama | Qwen2 | Qwen3 | Gemma3 | GPTNeoX
+FAMILIES: tuple[type[Model], ...] = get_args(AnyFamily)
+
+
+@workers.progress("Reading the config")
+def from_pretrained(source: AnyPath) -> Model:
+    """Read a model from a hub name or a folder. A bare `config.json` gives random weights.
+
+    Only the config is read now. Weights are fetched when first needed; remote code never is.
+    """
+    config, checkpoint = locate(source)
+    for family in FAMILIES:
+        if family.reads(config):
+            return family.from_config(config, checkpoint, source)
+    known = ", ".join(family.MODEL_TYPE for family in FAMILIES)
+    what = f"The model_type of {source} is {config.get('model_type')!r}, and gptlab knows {known}"
+    raise GptlabError(f"{what}. For any other, pass the torch module to convert, with inputs=.")
+
+
+def readable(model: object) -> str:
+    """A model's name for people. Studies and readings keep the terse one, and match on it."""
+    if not (found := re.match(r"(\w+) (\d+)w (\d+)l \d+h \d+i", str(model))):
+        return str(model)
+    family, width, layers = found.groups()
+    title = FAMILY_TABLE["titles"].get(family, family)
+    others = re.sub(r" (?=\w+=)", ", ", found.string[found.end() :])
+    return f"{title}, {width} wide, {layers} layer{'s' * (layers != '1')}{others}"

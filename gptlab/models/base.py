@@ -10,66 +10,46 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from msgspec import Struct, structs
 
 from gptlab import workers
-from gptlab.errors import GptlabError, positive_number, require_choice, whole_number
-from gptlab.files import MB, AnyPath
-from gptlab.models import checkpoints
-from gptlab.models.checkpoints import Checkpoint, Config
+from gptlab.errors import GptlabError, positive_number, refusing, require_choice, whole_number
+from gptlab.files import MB, AnyPath, read_table
+from gptlab.models import configs
+from gptlab.models.checkpoints import Checkpoint, locate
+from gptlab.models.configs import FULL, MAX_LAYERS, SLIDING, Config, Rope
 from gptlab.models.decoder import Decoder, Part
 
 Settings = dict[str, str | int | float | bool | None]
 
+FAMILY_TABLE = read_table("models/families.toml")
 MAIN_SIZES = {"n_embd": "w", "n_layer": "l", "n_head": "h", "n_inner": "i"}  # and their letters
 LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2}  # other whole numbers start at 1
-UNSUPPORTED = {
-    "add_cross_attention": "cross-attention needs an encoder",
-    "use_bidirectional_attention": "a decoder looks only backwards",
-    "pruned_heads": "transformers no longer loads pruned heads",
-    "quantization_config": "start from the uncompressed checkpoint",
-    "auto_map": "it asks for remote code, which gptlab never runs",
-}
 
 
 class Model(Struct, frozen=True, kw_only=True, tag=True):
-    """The base of the families. A family's fields are its settings."""
+    """The base of every family. A family's name and fields are part of the saved formats."""
 
     MODEL_TYPE: ClassVar[str]  # as in config.json
     ARCHITECTURE: ClassVar[str]  # transformers' class
-    BODY: ClassVar[str]  # the prefix of its tensors' names, which some checkpoints leave out
+    BODY: ClassVar[str] = "model"  # the prefix of tensor names, which some checkpoints leave out
     TENSORS: ClassVar[dict[str, str]]  # each role's name in a checkpoint; {} is the layer
-    IS_PUBLIC: ClassVar[bool] = False  # whether users can make one by its name
+    TRANSPOSED: ClassVar[tuple[str, ...]] = ()  # the roles that are stored as [inputs, outputs]
+    ASSUMED: ClassVar[Config] = {}  # what transformers assumes where a config is silent
+    RENAMED: ClassVar[dict[str, str]] = FAMILY_TABLE["renamed"]  # config.json's names for settings
+    HEADS_DIVIDE_WIDTH: ClassVar[bool] = True  # transformers insists, even if head_dim is given
+    IS_PUBLIC: ClassVar[bool] = False  # whether gptlab exports the family by name
     TRACES: ClassVar[bool] = False  # whether coremltools converts a trace of it correctly
 
     checkpoint: Checkpoint | None = None
 
     if TYPE_CHECKING:  # each family declares these, in its own order and with its own defaults
+        vocab_size: int = 0
+        n_positions: int = 0
+        seed: int = 0
 
-        @property
-        def vocab_size(self) -> int: ...
-        @property
-        def n_positions(self) -> int: ...
-        @property
-        def seed(self) -> int: ...
-
-    # What a family defines.
-
-    @classmethod
-    def read_settings(cls, config: Config) -> dict[str, Any]:
-        """The family's arguments for a config.json."""
-        raise NotImplementedError
-
-    def config(self) -> Config:
-        """The config.json for these settings."""
-        raise NotImplementedError
+    # A family defines `decoder`, and overrides the next methods where it is unusual.
 
     @property
     def decoder(self) -> Decoder:
         raise NotImplementedError
-
-    def rotation(self, length: int, windowed: bool) -> tuple[Any, Any]:
-        """RoPE's cosines and sines, each [length, rotary_dim]."""
-        raise NotImplementedError
-
-    # What a family may change.
 
     @classmethod
     def reads(cls, config: Config) -> bool:
@@ -77,57 +57,89 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     @classmethod
     def standardise(cls, config: Config) -> Config:
-        """A checkpoint's config, as transformers expects it."""
+        """Mend a checkpoint's config, so that transformers accepts it too."""
         return config
 
+    @classmethod
+    def derived_settings(cls, config: Config) -> dict[str, Any]:
+        """The settings that no single key of a config gives."""
+        has_rope = "rope_parameters" in cls.__struct_fields__
+        return {"rope_parameters": configs.read_rope(config)} if has_rope else {}
+
+    def config(self) -> Config:
+        """The config.json for these settings, with every unset size filled in."""
+        decoder = self.decoder
+        config: Config = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"])
+        for name, key in self._config_keys().items():
+            value = getattr(decoder, name, getattr(self, name))
+            config[key] = value.parameters if isinstance(value, Rope) else value
+        if (windowed := config.pop("windowed_layers", None)) is not None:
+            layers = range(decoder.n_layer)
+            config["layer_types"] = [SLIDING if layer in windowed else FULL for layer in layers]
+        return config
+
+    def has_window(self, layer: int) -> bool:
+        """Whether a layer has a sliding window. Layers that are added are like the last one."""
+        decoder = self.decoder
+        return min(layer, decoder.n_layer - 1) in decoder.windowed_layers
+
     def checkpoint_names(self, name: str) -> list[str]:
-        """Those under which a checkpoint may keep a tensor of `TENSORS`."""
+        """The names under which a checkpoint may keep a tensor of `TENSORS`."""
         return [f"{self.BODY}.{name}", name]
 
-    def whole_tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
-        """A view, outputs first, of the tensor that holds a part's weight or bias."""
-        return read(f"{self.TENSORS[part.role].format(part.layer)}.{kind}")
-
     def rows(self, part: Part) -> slice | list[int]:
-        """Those of its whole tensor that are the part's own: several parts may be fused in one."""
+        """The rows of the checkpoint's tensor that belong to this part. Parts may be fused."""
         return slice(None)
 
-    # What all families share.
+    # All families share the rest.
 
     def __post_init__(self) -> None:
         for field in _fields(type(self)):
-            name = field.name
-            value = getattr(self, field.name)
-            if field.type is int or (field.type == int | None and value is not None):
-                structs.force_setattr(self, name, whole_number(name, value, LEAST.get(name, 1)))
-            elif field.type is float or (field.type == float | None and value is not None):
-                structs.force_setattr(self, name, positive_number(name, value))
-            elif field.type is bool:
-                require_choice(name, value, (True, False))
-                structs.force_setattr(self, name, bool(value))
+            value = _checked(field.name, field.type, getattr(self, field.name))
+            structs.force_setattr(self, field.name, value)
+        sizes = structs.asdict(self)
+        if self.HEADS_DIVIDE_WIDTH or not sizes["head_dim"]:
+            _require_divisible(sizes, "n_embd", "n_head")
+        if sizes.get("n_kv_head"):
+            _require_divisible(sizes, "n_head", "n_kv_head")
+        self.decoder.require_consistent()
 
     @classmethod
     def from_pretrained(cls, source: AnyPath) -> Self:
-        """As `gptlab.from_pretrained`, for this family alone."""
-        config, checkpoint = checkpoints.locate(source)
+        """Like `gptlab.from_pretrained`, but for this family alone."""
+        config, checkpoint = locate(source)
         if not cls.reads(config):
-            raise GptlabError(
-                f"{source} is not a {cls.__name__} but a {config.get('model_type')!r}: "
-                "gl.from_pretrained takes the other families."
-            )
+            what = f"{source} is not a {cls.__name__} but a {config.get('model_type')!r}"
+            raise GptlabError(f"{what}: gl.from_pretrained takes the other families.")
         return cls.from_config(config, checkpoint, source)
 
     @classmethod
     def from_config(cls, config: Config, checkpoint: Checkpoint | None, source: AnyPath) -> Self:
-        try:
-            for key, reason in UNSUPPORTED.items():
-                if config.get(key):
-                    raise GptlabError(f"{key} is not supported: {reason}.")
-            if config.get("is_causal") is False:
-                raise GptlabError("is_causal is false, but a decoder looks only backwards.")
-            return cls(**cls.read_settings(cls.standardise(config)), checkpoint=checkpoint)
-        except GptlabError as error:
-            raise GptlabError(f"In the config of {source}: {error}") from None
+        with refusing(GptlabError, f"In the config of {source}"):
+            configs.require_supported(config)
+            config = cls.ASSUMED | cls.standardise(config)
+            given = {name: config[key] for name, key in cls._config_keys().items() if key in config}
+            return cls(**given | cls.derived_settings(config), checkpoint=checkpoint)
+
+    @classmethod
+    def _config_keys(cls) -> dict[str, str]:
+        names = [name for name in cls.__struct_fields__ if name not in ("seed", "checkpoint")]
+        return {name: cls.RENAMED.get(name, name) for name in names}
+
+    def tensor_names(self) -> set[str]:
+        """Every name under which a checkpoint may keep a tensor that the model uses."""
+        decoder = self.decoder
+        names = set()
+        for part in [*decoder.parts, Part("head")]:  # a tied head may be stored too
+            stem = self.TENSORS[part.role].format(part.layer)
+            for kind in ("weight", "bias") if part.role in decoder.biased else ("weight",):
+                names.update(self.checkpoint_names(f"{stem}.{kind}"))
+        return names
+
+    def whole_tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
+        """A view, outputs first, of the tensor that holds a part's weight or bias."""
+        tensor = read(f"{self.TENSORS[part.role].format(part.layer)}.{kind}")
+        return tensor.t() if part.role in self.TRANSPOSED else tensor
 
     def tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
         """A part's weight or bias. `read` gives a checkpoint's tensor for a name."""
@@ -135,17 +147,21 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings, which are checked as new ones are."""
-        return type(self)(**structs.asdict(self) | changes)
+        values = structs.asdict(self) | changes
+        if "windowed_layers" in values.keys() - changes.keys():
+            layers = range(whole_number("n_layer", values["n_layer"], most=MAX_LAYERS))
+            values["windowed_layers"] = tuple(filter(self.has_window, layers))
+        return type(self)(**values)
 
     def reference(self) -> Any:
         """transformers' model with these weights, in fp32 and ready to evaluate."""
         what = f"{self} has {self.parameters:,} parameters. Building it"
         workers.require_room(4 * self.parameters, what)
         architecture = self.architecture()
-        if self.checkpoint:  # its own config, so that a setting that gptlab misreads shows up
+        if self.checkpoint:  # with its own config, so that a setting that gptlab misreads shows up
             own = self.standardise(self.checkpoint.config())
             config = architecture.config_class.from_dict(own)
-            return self.checkpoint.load(architecture, config).eval()
+            return self.checkpoint.load(architecture, config, self.tensor_names()).eval()
         import torch
 
         with torch.random.fork_rng(devices=[]):
@@ -153,9 +169,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
             return architecture(architecture.config_class(**self.config())).eval()
 
     def architecture(self) -> Any:
-        with (
-            quiet_logging()
-        ):  # with the android extra, transformers imports torchao, which complains
+        with quiet_logging():  # transformers may import torchao, which logs warnings
             import transformers
 
             return getattr(transformers, self.ARCHITECTURE)
@@ -171,7 +185,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     @property
     def settings(self) -> Settings:
-        """As the columns of a study's table."""
+        """The settings as the columns of a study's table."""
         values = structs.asdict(self) | {"n_inner": self.decoder.n_inner}
         del values["checkpoint"]
         return {
@@ -212,7 +226,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         return f"{type(self).__name__}({', '.join(sizes + self._unusual())})"
 
     def as_code(self) -> str:
-        """Lines that make it, as `model`, after `import gptlab as gl`."""
+        """Python that assigns this model to `model`, after `import gptlab as gl`."""
         if self.checkpoint or self.IS_PUBLIC:
             return f"model = gl.{self!r}"
         family = type(self)
@@ -223,21 +237,35 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         printer.text(f"{self!r}: {size} (planned)")
 
 
-_fields = functools.cache(structs.fields)  # which reads every annotation each time
+_fields = functools.cache(structs.fields)  # `fields` reads every annotation at each call
+
+
+def _checked(name: str, annotation: Any, value: Any) -> Any:
+    """A setting's value as its declared type. A value that cannot be one is refused."""
+    if annotation is int or (annotation == int | None and value is not None):
+        return whole_number(name, value, LEAST.get(name, 1))
+    if annotation is float or (annotation == float | None and value is not None):
+        return positive_number(name, value)
+    if annotation is bool:
+        require_choice(name, value, (True, False))
+        return bool(value)
+    if name in ("hidden_act", "activation_function"):
+        require_choice(name, value, configs.ACTIVATIONS)
+    return Rope.of(value) if annotation is Rope else value
+
+
+def _require_divisible(sizes: dict[str, int], name: str, by: str) -> None:
+    size = sizes[name]
+    if size % sizes[by]:
+        divisors = ", ".join(str(n) for n in range(1, 65) if size % n == 0)
+        what = f"{name} ({size}) must be divisible by {by} ({sizes[by]})"
+        raise GptlabError(f"{what}: try {divisors}.")
 
 
 def require_model(model: object) -> None:
     if not isinstance(model, Model):
-        raise GptlabError(
-            "The first argument must be a model from gl.from_pretrained, gl.GPT2 or gl.Llama, not "
-            f"a {type(model).__name__}. For a module of your own, convert it, then measure that."
-        )
-
-
-def require_divisible(name: str, size: int, by_name: str, by: int) -> None:
-    if size % by:
-        divisors = ", ".join(str(n) for n in range(1, 65) if size % n == 0)
-        raise GptlabError(f"{name} ({size}) must be divisible by {by_name} ({by}): try {divisors}.")
+        what = f"a model from gl.from_pretrained, gl.GPT2 or gl.Llama, not a {type(model).__name__}"
+        raise GptlabError(f"The first argument must be {what}. gl.convert takes a torch module.")
 
 
 @contextmanager

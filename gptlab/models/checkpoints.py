@@ -1,36 +1,35 @@
 """Where pretrained weights live: a hub repository or a folder. Remote code is never run."""
 
-import json
+import hashlib
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 from msgspec import Struct
 
 from gptlab import files
-from gptlab.errors import GptlabError
-
-Config = dict[str, Any]
+from gptlab.errors import GptlabError, refusing
+from gptlab.models.configs import Config, read_config
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)")
-COUNT = re.compile(r"^(n|num|max)_|_(size|dim|window|pattern|scalar|id)$")  # keys of counts
-# In transformers' order of preference. An index lists the shards of a large checkpoint.
-WEIGHT_FILES = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
-TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "spiece.model")
+SAMPLES = 4096  # of each file, for its digest
+SAMPLE_BYTES = 256
+TRAINING = files.read_table("models/checkpoints.toml")
+WRAPPERS, HARMLESS = (re.compile(TRAINING[name]) for name in ("wrappers", "harmless"))
+MISMATCH = "check that the two belong together"
+SAMPLE_TEXT = "We don't meet at 10, but in the café."
 
 
 class Checkpoint(Struct, frozen=True):
     name: str
     folder: str | None = None  # absolute
     revision: str | None = None  # the hub's commit
+    digest: str | None = None  # of a folder's weights; earlier releases did not save one
 
     @property
     def source(self) -> str:
@@ -38,7 +37,7 @@ class Checkpoint(Struct, frozen=True):
         return self.folder or self.name
 
     def fingerprint(self) -> object:
-        """Changes whenever the weights may have: any write moves a file's ctime."""
+        """A key that changes whenever the weights may have, since any write moves a ctime."""
         if not self.folder:
             return self
         found = [(file.name, file.stat()) for file in self.local_files()]
@@ -46,12 +45,12 @@ class Checkpoint(Struct, frozen=True):
 
     def local_files(self) -> list[Path]:
         """A folder's config, weights and tokenizer."""
-        patterns = ("*.json", "model*.safetensors", "pytorch_model*.bin", "merges.txt", "*.model")
+        patterns = "*.json *.jinja model*.safetensors pytorch_model*.bin merges.txt *.model".split()
         folder = Path(self.source)
         return sorted(file for pattern in patterns for file in folder.glob(pattern))
 
     def file(self, name: str) -> Path | None:
-        """One of its files, downloaded if need be."""
+        """One of the checkpoint's files, downloaded if need be."""
         if self.folder:
             path = Path(self.folder, name)
             return path if path.exists() else None
@@ -65,21 +64,25 @@ class Checkpoint(Struct, frozen=True):
         except RemoteEntryNotFoundError:
             return None
         except Exception as error:  # the hub and its HTTP client each raise their own
-            raise GptlabError(
-                f"The hub did not give {name} of {self.name} ({type(error).__name__}). "
-                "Check the network and your access to that model, or pass a local folder."
-            ) from error
+            what = f"The hub did not give {name} of {self.name} ({type(error).__name__})"
+            raise GptlabError(f"{what}. Check your connection, or pass a folder.") from error
 
     def config(self) -> Config:
-        return read_config(self.file("config.json") or Path(self.source, "config.json"))
+        if not (path := self.file("config.json")):
+            self._refuse_if_recognised()
+        return read_config(path or Path(self.source, "config.json"))
+
+    def _refuse_if_recognised(self) -> None:
+        for pattern, what in TRAINING["folders"].items():
+            if self.folder and any(Path(self.folder).glob(pattern)):
+                raise GptlabError(f"{self.folder} holds {what}.")
 
     def weight_files(self) -> list[Path]:
-        first = next(filter(None, map(self.file, WEIGHT_FILES)), None)
+        first = next(filter(None, map(self.file, TRAINING["weight_files"])), None)
         if not first:
-            raise GptlabError(
-                f"{self.source} has no model.safetensors or pytorch_model.bin. "
-                "For random weights, pass the config.json itself."
-            )
+            self._refuse_if_recognised()
+            what = f"{self.source} has no model.safetensors or pytorch_model.bin"
+            raise GptlabError(f"{what}. For random weights, pass the config.json itself.")
         if first.suffix != ".json":
             return [first]
         shards = []
@@ -93,52 +96,69 @@ class Checkpoint(Struct, frozen=True):
         """A function that reads each tensor, so that only one need be in memory at a time."""
         readers: dict[str, Callable[[], Any]] = {}
         for path in self.weight_files():
-            try:
+            with refusing(Exception, f"Cannot read the weights in {path}", "Download them again."):
                 readers |= _readers(path)
-            except Exception as error:  # safetensors and pickle each raise their own
-                raise GptlabError(
-                    f"Cannot read the weights in {path} ({error}): download them again."
-                ) from error
         return readers
 
-    def load(self, architecture: Any, config: Any) -> Any:
+    def used_tensors(self, wanted: set[str]) -> dict[str, Callable[[], Any]]:
+        """The `wanted` tensors. Any other must be known to be harmless, and none quantised."""
+        readers = {WRAPPERS.sub("", name): read for name, read in self.tensors().items()}
+        used = {name: read for name, read in readers.items() if name in wanted}
+        for name, read in used.items():
+            if not (dtype := read().dtype).is_floating_point or dtype.itemsize < 2:
+                raise GptlabError(f"{self.source} has {name} as {dtype}. {TRAINING['quantised']}")
+        unused = [name for name in sorted(readers.keys() - wanted) if not HARMLESS.search(name)]
+        for pattern, reason in TRAINING["tensors"].items():
+            if name := next(filter(re.compile(pattern).search, unused), ""):
+                what = f"{self.source} has the tensor {name}, which its config does not call for"
+                raise GptlabError(f"{what}. {reason}")
+        return used
+
+    def load(self, architecture: Any, config: Any, wanted: set[str]) -> Any:
         """transformers' own model, read by transformers' own loader."""
         import torch
 
-        try:
+        used = self.used_tensors(wanted)
+        is_wrapped = any(map(WRAPPERS.search, self.tensors()))  # which the loader would not find
+        with refusing(Exception, f"Cannot load the weights of {self.source}"):
             model, report = architecture.from_pretrained(
-                self.source,
+                None if is_wrapped else self.source,
+                state_dict={name: read() for name, read in used.items()} if is_wrapped else None,
                 revision=self.revision or "main",
                 config=config,
                 dtype=torch.float32,
                 output_loading_info=True,
             )
-        except Exception as error:  # the hub, safetensors and pickle each raise their own
-            raise GptlabError(f"Cannot load the weights of {self.source}: {error}") from error
         if missing := sorted(report["missing_keys"]):  # transformers would make them up
-            raise GptlabError(
-                f"{self.source} lacks {len(missing)} weights that its config calls for, "
-                f"such as {missing[0]}: check that the two belong together."
-            )
+            what = f"{self.source} lacks {len(missing)} weights that its config calls for"
+            raise GptlabError(f"{what}, such as {missing[0]}: {MISMATCH}.")
         return model
 
     def has_tokenizer(self) -> bool:
-        return any(map(self.file, TOKENIZER_FILES))
+        return any(map(self.file, TRAINING["tokenizer_files"]))
 
     def tokenizer(self) -> Any:
         """The checkpoint's tokenizer, or `None` if it has none."""
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, TokenizersBackend
 
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(
-                self.source, revision=self.revision or "main", trust_remote_code=False
-            )
-        except (OSError, ValueError, ImportError) as error:
-            if self.has_tokenizer():
-                raise GptlabError(f"Cannot load the tokenizer of {self.source}: {error}") from error
+        def load(kind: Any) -> Any:
+            revision = self.revision or "main"
+            return kind.from_pretrained(self.source, revision=revision, trust_remote_code=False)
+
+        if not self.has_tokenizer():
             return None
-        # With no vocabulary file, transformers returns a tokenizer of special tokens alone.
-        return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+        with refusing(Exception, f"Cannot load the tokenizer of {self.source}"):
+            settings = self.file("tokenizer_config.json")
+            names_class = settings and read_config(settings).get("tokenizer_class")
+            if names_class or not self.file("tokenizer.json"):
+                return load(AutoTokenizer)
+            # With no class named, transformers rebuilds the file as the family's usual tokenizer.
+            own = load(TokenizersBackend)
+            with suppress(Exception):
+                usual = load(AutoTokenizer)
+                if usual.tokenize(SAMPLE_TEXT) == own.tokenize(SAMPLE_TEXT):
+                    return usual  # which knows the family's start and end tokens too
+            return own
 
 
 def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
@@ -149,8 +169,7 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
     if path.is_dir():
         checkpoint = Checkpoint(path.name, folder=str(path))
         config = checkpoint.config()
-        checkpoint.weight_files()
-        return config, checkpoint
+        return config, Checkpoint(path.name, str(path), digest=_digest(checkpoint.weight_files()))
     if os.path.exists(path) or not (isinstance(source, str) and HUB_NAME.fullmatch(source)):
         return read_config(path), None
     from huggingface_hub import hf_hub_download
@@ -158,26 +177,22 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
     try:
         path = Path(hf_hub_download(source, "config.json"))
     except Exception as error:
-        raise GptlabError(
-            f"{source!r} is no folder here, and the hub did not give it ({type(error).__name__}). "
-            "Check the name and the network, or pass a local folder."
-        ) from error
+        what = f"{source!r} is no folder here, and the hub did not give it ({type(error).__name__})"
+        raise GptlabError(f"{what}. Check the name and the network, or pass a folder.") from error
     return read_config(path), Checkpoint(source, revision=path.parent.name)
 
 
-def read_config(path: Path) -> Config:
-    try:
-        config = json.loads(files.read_text(path, limit_mb=16))
-    except (ValueError, RecursionError) as error:
-        raise GptlabError(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(config, dict):
-        raise GptlabError(f"{path} is not a model's config.json: it should hold one object.")
-    return {key: _whole(value) if COUNT.search(key) else value for key, value in config.items()}
-
-
-def _whole(value: Any) -> Any:
-    """Some JSON writers spell 768 as 768.0."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _digest(paths: list[Path]) -> str | None:
+    """Hash samples of the weights. Training changes nearly every value, so samples are enough."""
+    digest = hashlib.sha256()
+    with suppress(OSError):  # reading the weights themselves will give the reason
+        for path in paths:
+            size = path.stat().st_size
+            with path.open("rb", buffering=0) as file:
+                for place in range(0, size, max(SAMPLE_BYTES, size // SAMPLES)):
+                    digest.update(os.pread(file.fileno(), SAMPLE_BYTES, place))
+        return digest.hexdigest()[:16]
+    return None
 
 
 def _readers(path: Path) -> dict[str, Callable[[], Any]]:
@@ -190,6 +205,6 @@ def _readers(path: Path) -> dict[str, Callable[[], Any]]:
 
     if path.suffix == ".safetensors":
         with safe_open(path, "pt") as file:
-            return {name: partial(read, name) for name in file.keys()}  # noqa: SIM118 (no dict)
-    tensors = torch.load(path, map_location="cpu", weights_only=True)
+            return {name: partial(read, name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     return {name: tensor.detach for name, tensor in tensors.items()}

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from gptlab.models.rope import Rope
+from gptlab.errors import GptlabError, whole_number
+from gptlab.models.configs import MAX_LAYERS, Rope
 
 Sizes = tuple[int, ...]
 
-# Under transformers' names.
-ACTIVATIONS = (
-    *("gelu_new", "gelu", "gelu_10", "gelu_accurate", "gelu_fast", "gelu_python", "quick_gelu"),
-    *("gelu_pytorch_tanh", "gelu_python_tanh", "relu", "relu2", "relu6", "leaky_relu", "silu"),
-    *("swish", "hardswish", "mish", "sigmoid", "tanh", "linear"),
-)
+MAX_WIDTH = 2**22
+
+# Groups of roles.
+QKV = ("query", "key", "value")
+ATTENTION = frozenset([*QKV, "output"])
+MLP = frozenset(["gate", "up", "down"])
+NORMS = frozenset(["attention_norm", "mlp_norm", "final_norm"])
 
 
 class Part(NamedTuple):
@@ -40,12 +42,12 @@ class Decoder:
     tied_head: bool
     embedding_scale: float = 1.0
     logit_cap: float | None = None
-    # Whether its logits share an offset too large for fp16 to keep them apart. The graph then takes
-    # the head's column means out, and adds their share back in fp32.
+    # Whether the logits share an offset so large that fp16 cannot tell them apart. The graph then
+    # subtracts the head's column means, and adds their contribution back in fp32.
     offset_logits: bool = False
     biased: frozenset[str] = frozenset()  # the roles that have a bias
 
-    norm: Literal["layer", "rms"]
+    norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: float
     gain_offset: float = 0.0  # added to each norm's stored weight
     norms_heads: bool = False  # each head's query and key
@@ -55,17 +57,48 @@ class Decoder:
     # read the stream, and they undo any scale.
     residual_scale: float = 1.0
 
-    # RoPE turns this many of a head's first channels, and it divides head_dim. If it is 0,
-    # positions are learned.
+    # RoPE rotates this many of a head's first channels. If it is 0, positions are learned.
     rotary_dim: int
-    ropes: tuple[Rope, ...] = ()  # the usual one, then that of the windowed layers if it differs
+    ropes: tuple[Rope, ...] = ()  # a second one is for the windowed layers
     attention_scale: float
     scales_by_depth: bool = False  # scores are also divided by the layer's number
     window: int | None = None  # how many keys a windowed layer sees
     windowed_layers: tuple[int, ...] = ()
 
     activation: str
-    gated: bool
+    gated: bool = False
+
+    @classmethod
+    def of(cls, model: Any, **description: Any) -> "Decoder":
+        """A decoder with the sizes in a model's settings. `description` gives all the rest."""
+        head_dim = getattr(model, "head_dim", None) or model.n_embd // model.n_head
+        usual = {"rotary_dim": head_dim, "attention_scale": head_dim**-0.5}
+        stated = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head")
+        return cls(
+            **{name: getattr(model, name) for name in stated},
+            n_kv_head=getattr(model, "n_kv_head", None) or model.n_head,
+            head_dim=head_dim,
+            n_inner=model.n_inner or 4 * model.n_embd,
+            tied_head=model.tie_word_embeddings,
+            window=getattr(model, "sliding_window", None),
+            windowed_layers=getattr(model, "windowed_layers", ()),
+            **usual | description,
+        )
+
+    def require_consistent(self) -> None:
+        whole_number("n_layer", self.n_layer, most=MAX_LAYERS)
+        widths = {"n_embd": self.n_embd, "n_head × head_dim": self.n_head * self.head_dim}
+        for name, size in (widths | {"n_inner": self.n_inner}).items():
+            whole_number(name, size, most=MAX_WIDTH)
+        width, rotated = self.head_dim, self.rotary_dim
+        if self.ropes and (not rotated or rotated % 2 or width % rotated):
+            what = f"RoPE would rotate {rotated} of a head's {width} channels"
+            remedy = "change n_embd, n_head, or the config's head_dim or rotary_pct"
+            raise GptlabError(f"{what}, but it needs whole pairs that divide the head: {remedy}.")
+        if any(int(width * rope.fraction) != rotated for rope in self.ropes):
+            raise GptlabError("partial_rotary_factor must be 1: this family rotates whole heads.")
+        if self.windowed_layers and not self.window:
+            raise GptlabError("layer_types has sliding layers, but sliding_window is off.")
 
     @property
     def outer_shapes(self) -> dict[str, Sizes]:

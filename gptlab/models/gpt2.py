@@ -1,24 +1,14 @@
 """GPT-2: learned positions, LayerNorm, biases everywhere, and an MLP without a gate."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from gptlab.errors import require_choice
-from gptlab.models.base import Model, require_divisible
-from gptlab.models.checkpoints import Config
-from gptlab.models.decoder import ACTIVATIONS, Decoder, Part
+from gptlab.models.base import FAMILY_TABLE, Model
+from gptlab.models.configs import Config
+from gptlab.models.decoder import NORMS, QKV, Decoder, Part
 
-FUSED = ("query", "key", "value")  # side by side in one tensor
-PROJECTIONS = (*FUSED, "output", "up", "down")
-# What transformers assumes where a config is silent, and the other names that configs use.
-DEFAULTS = {"n_embd": 768, "n_layer": 12, "n_head": 12}
-ALIASES = {
-    "hidden_size": "n_embd",
-    "num_hidden_layers": "n_layer",
-    "num_attention_heads": "n_head",
-    "max_position_embeddings": "n_positions",
-    "n_vocab": "vocab_size",
-}
+PROJECTIONS = (*QKV, "output", "up", "down")
+DEFAULTS = FAMILY_TABLE["assumed"]["gpt2"]
+ALIASES = FAMILY_TABLE["aliases"]["gpt2"]
 
 
 class GPT2(Model, frozen=True):
@@ -28,18 +18,9 @@ class GPT2(Model, frozen=True):
     ARCHITECTURE = "GPT2LMHeadModel"
     BODY = "transformer"
     IS_PUBLIC = TRACES = True
-    TENSORS: ClassVar[dict[str, str]] = {
-        "embedding": "wte",
-        "positions": "wpe",
-        "attention_norm": "h.{}.ln_1",
-        **dict.fromkeys(FUSED, "h.{}.attn.c_attn"),
-        "output": "h.{}.attn.c_proj",
-        "mlp_norm": "h.{}.ln_2",
-        "up": "h.{}.mlp.c_fc",
-        "down": "h.{}.mlp.c_proj",
-        "final_norm": "ln_f",
-        "head": "lm_head",
-    }
+    TRANSPOSED = PROJECTIONS
+    RENAMED: ClassVar[dict[str, str]] = {}
+    TENSORS = FAMILY_TABLE["tensors"]["gpt2"]
 
     n_embd: int = 192
     n_layer: int = 1
@@ -56,10 +37,18 @@ class GPT2(Model, frozen=True):
     reorder_and_upcast_attn: bool = False  # the same maths, in another order
     tie_word_embeddings: bool = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_divisible("n_embd", self.n_embd, "n_head", self.n_head)
-        require_choice("activation_function", self.activation_function, ACTIVATIONS)
+    @property
+    def decoder(self) -> Decoder:
+        head_dim = self.n_embd // self.n_head
+        return Decoder.of(
+            self,
+            biased=NORMS.union(PROJECTIONS),
+            norm_epsilon=self.layer_norm_epsilon,
+            rotary_dim=0,
+            attention_scale=head_dim**-0.5 if self.scale_attn_weights else 1.0,
+            scales_by_depth=self.scale_attn_by_inverse_layer_idx,
+            activation=self.activation_function,
+        )
 
     @classmethod
     def reads(cls, config: Config) -> bool:
@@ -77,45 +66,13 @@ class GPT2(Model, frozen=True):
         aliased = {name: config[alias] for alias, name in ALIASES.items() if alias in config}
         return assumed | plain | aliased | {"model_type": cls.MODEL_TYPE}
 
-    @classmethod
-    def read_settings(cls, config: Config) -> dict[str, Any]:
-        names = set(cls.__struct_fields__) - {"seed", "checkpoint"}
-        return {name: config[name] for name in names if name in config}
-
     def config(self) -> Config:
-        settings = {name: value for name, value in self.settings.items() if name != "seed"}
         last = self.vocab_size - 1
-        return settings | {"bos_token_id": last, "eos_token_id": last}
-
-    @property
-    def decoder(self) -> Decoder:
-        head_dim = self.n_embd // self.n_head
-        return Decoder(
-            vocab_size=self.vocab_size,
-            n_positions=self.n_positions,
-            n_embd=self.n_embd,
-            n_layer=self.n_layer,
-            n_head=self.n_head,
-            n_kv_head=self.n_head,
-            head_dim=head_dim,
-            n_inner=self.n_inner or 4 * self.n_embd,
-            tied_head=self.tie_word_embeddings,
-            biased=frozenset([*PROJECTIONS, "attention_norm", "mlp_norm", "final_norm"]),
-            norm="layer",
-            norm_epsilon=self.layer_norm_epsilon,
-            rotary_dim=0,
-            attention_scale=head_dim**-0.5 if self.scale_attn_weights else 1.0,
-            scales_by_depth=self.scale_attn_by_inverse_layer_idx,
-            activation=self.activation_function,
-            gated=False,
-        )
-
-    def whole_tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
-        tensor = super().whole_tensor(read, part, kind)
-        return tensor.t() if part.role in PROJECTIONS else tensor  # stored as [inputs, outputs]
+        return super().config() | {"bos_token_id": last, "eos_token_id": last}
 
     def rows(self, part: Part) -> slice:
-        if part.role not in FUSED:
+        """One tensor holds all the queries, then the keys, then the values."""
+        if part.role not in QKV:
             return slice(None)
-        start = FUSED.index(part.role) * self.n_embd
+        start = QKV.index(part.role) * self.n_embd
         return slice(start, start + self.n_embd)

@@ -1,45 +1,40 @@
-"""Qwen2 and Qwen2.5: Llama with biases on queries, keys and values."""
+"""Qwen2 and Qwen2.5 are Llama with biases on queries, keys and values."""
 
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from gptlab.errors import whole_number
-from gptlab.models.checkpoints import Config
-from gptlab.models.decoder import Decoder
-from gptlab.models.windowed import Windowed
+from gptlab.models.base import FAMILY_TABLE
+from gptlab.models.configs import Config, read_rope, windowed_layers
+from gptlab.models.decoder import QKV, Decoder
+from gptlab.models.llama import LlamaLike
 
 
-class Qwen2(Windowed, frozen=True):
+class Qwen2(LlamaLike, frozen=True):
     MODEL_TYPE = "qwen2"
     ARCHITECTURE = "Qwen2ForCausalLM"
     HEADS_DIVIDE_WIDTH = False
-    ASSUMED: ClassVar[Config] = {
-        "vocab_size": 151936,
-        "hidden_size": 4096,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 32,
-        "intermediate_size": 22016,
-        "max_position_embeddings": 32768,
-        "sliding_window": 4096,
-        "max_window_layers": 28,
-    }
+    ASSUMED = LlamaLike.ASSUMED | FAMILY_TABLE["assumed"]["qwen2"]
 
-    @classmethod
-    def read_settings(cls, config: Config) -> dict[str, Any]:
-        if not config.get("use_sliding_window"):
-            config = config | {"sliding_window": None}
-        return super().read_settings(config)
-
-    @classmethod
-    def is_windowed(cls, config: Config, layer: int) -> bool:
-        if config["sliding_window"] is None:
-            return False
-        return layer >= whole_number("max_window_layers", config["max_window_layers"], least=0)
-
-    def config(self) -> Config:
-        return super().config() | {"use_sliding_window": self.sliding_window is not None}
+    sliding_window: int | None = None
+    windowed_layers: tuple[int, ...] = ()
 
     @property
     def decoder(self) -> Decoder:
-        return replace(super().decoder, biased=frozenset(["query", "key", "value"]))
+        return self.describe(biased=frozenset(QKV))
+
+    @classmethod
+    def derived_settings(cls, config: Config) -> dict[str, Any]:
+        window = config["sliding_window"] if config.get("use_sliding_window") else None
+
+        def is_windowed(layer: int) -> bool:
+            first = config["max_window_layers"]
+            return window is not None and layer >= whole_number("max_window_layers", first, least=0)
+
+        return {
+            "rope_parameters": read_rope(config),
+            "sliding_window": window,
+            "windowed_layers": windowed_layers(config, is_windowed),
+        }
+
+    def config(self) -> Config:
+        return super().config() | {"use_sliding_window": self.sliding_window is not None}

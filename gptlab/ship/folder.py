@@ -1,105 +1,206 @@
 """The folder that goes into an app: the package, its tokenizer, a report, a README and Swift."""
 
-import os
 import re
 import shutil
-from collections.abc import Callable
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from gptlab import files
-from gptlab.export.package import Package
-from gptlab.models.base import Model
-from gptlab.ship import swift
+import msgspec
+import numpy as np
+
+from gptlab import files, folders, views, workers
+from gptlab.errors import GptlabError
+from gptlab.fit import Advice, Budget, Subject, exported, gather, judge, runs_in
+from gptlab.formats import Loader, LoadOptions, Package
+from gptlab.measurement.run import Run
+from gptlab.measurement.study import Study
+from gptlab.measurement.trials import measure
+from gptlab.models import Model
+from gptlab.predict.loaded import Loaded, complete, search_of
+from gptlab.predict.session import Session
+from gptlab.ship import swift, tokenizer
+from gptlab.spec import Request
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
-from gptlab.spec.request import Request
-from gptlab.spec.words import Vocabulary, vocabulary_of
+from gptlab.text import prompts, words
+from gptlab.text.lexicon import Lexicon
 
 MARK = "Written by gptlab for"  # and the package's name
 CODE = "Sources/TextPrediction/Code"
-TOKENIZER = "Sources/TextPrediction/Tokenizer"
+CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
+CHECKED_LOGITS = 16  # of the likeliest tokens, and as many others
+SAMPLE = {"prompt": "Once upon a time", "typed": "See you tom"}
+SAMPLE_TOKENS = 12
 SWIFT_SOURCES = swift.HERE / "TextPrediction"
 # How the first release's `Predictor.swift` names its package.
 FIRST_RELEASE = r'forResource: "([\w.-]+)".*\n.*\n.*\n +let layout = Layout\('
 
 
-def write(
-    package: Package, folder: files.AnyPath, write_report: Callable[[Path], object], overwrite: bool
+def export(
+    package: Package,
+    folder: files.AnyPath,
+    overwrite: bool,
+    budget: Budget,
+    lexicon: Lexicon | None,
+    blocked: Iterable[str] | None,
+    study: Study | None,
+    advice: Advice | None = None,
 ) -> Path:
-    folder = files.absolute(folder)
-    request = package.request
-    is_for_ios = request.options.format == "coreml"
-    vocabulary = vocabulary_of(request.model) if isinstance(request.model, Model) else None
-    with files.filling(folder, overwrite, _earlier_files(folder)) as draft:
-        path = package.save(draft)
-        values = _describe(request, path, vocabulary)
-        values["readme"] = _beside_the_users(folder, "README.md")
-        values["manifest"] = _beside_the_users(folder, "Package.swift")
-        switched_on = _search(folder / values["manifest"], "usesSwiftTransformers = true")
-        values["uses_swift_transformers"] = bool(
-            switched_on
-        )  # the one edit that the README asks for
-        if vocabulary:
-            vocabulary.tokenizer.save_pretrained(draft / TOKENIZER if is_for_ios else draft)
-        if is_for_ios and values["is_language_model"]:
-            _write_swift(draft, vocabulary, values | {"layout": swift.layout(path)})
-        swift.render(f"{request.options.format}.md.j2", draft / values["readme"], **values)
-        write_report(draft / "report.html")
+    """The package is verified first, unless it comes with the `advice` that verified it."""
+    folder, runs = files.absolute(folder), runs_in(study)
+    request, format = package.request, package.format
+    assert request
+    pattern = words.blocking(blocked)
+    budget.require_usable(format)
+    values = _describe(package, request)
+    has_search = values["has_tokenizer"] and format.has_swift
+    if (lexicon or blocked is not None) and not has_search:
+        what = "lexicon= and blocked= are for the Swift's nextWords"
+        raise GptlabError(f"{what}, which takes Core ML and a tokenizer: leave them unset.")
+    exporting = workers.progress(f"Exporting {package.path.name}")
+    with exporting, folders.writing(folder, exported.RECORD, overwrite) as written:
+        values |= _make_room(written, package)
+        values["lexicon"] = lexicon
+        draft = written.draft
+        package.save(draft)
+        if values["has_tokenizer"]:
+            values |= tokenizer.write(request.language_model, format, draft)
+        elif request.model.checkpoint:
+            what = f"{request.model} has no tokenizer, so the folder takes ids and no text"
+            warnings.warn(f"{what}: save one in {request.model.checkpoint.source}.", stacklevel=3)
+        if has_search:
+            tokenizer.write_search(values["vocabulary"], lexicon, pattern, draft)
+        runs += [] if advice else [_verified(package)]
+        subject = Subject.of(package)
+        subject = replace(subject, tokenizer=values.get("tokenizer", subject.tokenizer))
+        values["verdict"] = judge(subject, runs, budget, with_remedy=True)
+        values["sample"] = values["has_tokenizer"] and _ask(package, _sample, lexicon, pattern)
+        if format.has_swift and request.is_language_model:
+            _write_swift(package, draft, values)
+        swift.render(f"{format.name}/README.md.j2", draft / values["readme"], **values)
+        evidence = [each.run for each in gather(subject, runs, budget)]
+        opening = package.path.stem, values["verdict"], values["sample"]
+        views.advice.write_exported(draft / "report.html", *opening, advice or Study(evidence))
+        kept = list(map(_without_private_parts, evidence))
+        uses = subject.tokenizer, budget.compute_units, budget.lexicon_bytes
+        record = exported.Exported(package.path.name, *uses, kept)
+        written.fields = msgspec.structs.asdict(record)
     return folder
 
 
-def _describe(request: Request, path: Path, vocabulary: Vocabulary | None) -> dict[str, Any]:
-    """What the templates need."""
-    model, target = request.model, request.options.target
-    longest = request.shape.longest if request.shape else UNBOUNDED_LENGTH
-    is_executorch = request.options.format == "executorch"
-    return {
-        "mark": f"{MARK} {path.name}",
-        "path": path,
-        "size": files.megabytes(files.size_of(path)),
-        "options": request.options,
-        "inputs": describe(request.inputs),
-        "example_shapes": shapes_at(request.inputs, longest),
-        "longest": longest,
-        "executorch_version": version("executorch").partition("+")[0] if is_executorch else None,
-        "ios": target and int(target.removeprefix("iOS")),
-        "is_language_model": isinstance(model, Model),
-        "has_random_weights": isinstance(model, Model) and not model.checkpoint,
-        "has_tokenizer": vocabulary is not None,
-        "start_tokens": vocabulary.start_tokens if vocabulary else [],
-        "end_token": vocabulary.end_token if vocabulary else None,
-    }
+def _make_room(written: folders.Output, package: Package) -> dict[str, Any]:
+    """Refuse before any work if a file is in the way. A README or a manifest is gone around."""
+    folder = written.folder
+    names = [package.path.name, "report.html"]
+    written.adopt([*names, *_earlier_names(folder)])
+    readme, manifest = (
+        name.replace(".", ".gptlab.") if written.is_the_users(name) else name
+        for name in ("README.md", "Package.swift")
+    )
+    if package.format.has_swift and package.layout.tokens:
+        code = [f"{CODE}/{file.name}" for file in SWIFT_SOURCES.iterdir()]
+        names += [manifest, "Predictor.swift", *code, f"{exported.FOR_SWIFT}/tokenizer.json"]
+    written.require_room([readme, *names])
+    is_switched_on = exported.uses_swift_transformers(folder / manifest)
+    return {"readme": readme, "manifest": manifest, "uses_swift_transformers": is_switched_on}
 
 
-def _write_swift(draft: Path, vocabulary: Vocabulary | None, values: dict[str, Any]) -> None:
-    swift.render("Package.swift.j2", draft / values["manifest"], **values)
-    swift.render("Predictor.swift.j2", draft / "Predictor.swift", **values)
-    shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
-    if vocabulary:
-        lines = b"".join(piece + b"\n" for piece in vocabulary.pieces)
-        (draft / TOKENIZER / "word_pieces.txt").write_bytes(lines)
-
-
-def _beside_the_users(folder: Path, name: str) -> str:
-    """A README or manifest of the user's stays, even with `overwrite`. Ours takes another name."""
-    path = folder / name
-    is_theirs = os.path.lexists(path) and not files.may_replace(path, MARK.encode())
-    return f"{path.stem}.gptlab{path.suffix}" if is_theirs else name
-
-
-def _earlier_files(folder: Path) -> list[Path]:
-    """What an earlier export wrote, and must not outlive it. It is known by gptlab's marks."""
-    names = [f"{stem}.mlpackage" for stem in _search(folder / "Predictor.swift", FIRST_RELEASE)]
+def _earlier_names(folder: Path) -> list[str]:
+    """What a release from before the record wrote here. Its output is known by gptlab's marks."""
+    names = []
+    for stem in _search(folder / "Predictor.swift", FIRST_RELEASE):
+        names += ["Predictor.swift", f"{stem}.mlpackage"]
     for readme in ("README.md", "README.gptlab.md"):
-        names += _search(folder / readme, rf"<!-- {MARK} (\w[\w.-]*) -->")
-    found = [folder / name for name in names]
-    for manifest in (folder / "Package.swift", folder / "Package.gptlab.swift"):
-        if _search(manifest, MARK):
-            code = [folder / CODE / file.name for file in SWIFT_SOURCES.iterdir()]
-            found += [manifest, folder / "Predictor.swift", *code, *folder.glob(f"{TOKENIZER}/*")]
-    return found
+        for package in _search(folder / readme, rf"<!-- {MARK} (\w[\w.-]*) -->"):
+            is_for_android = not package.endswith(".mlpackage")
+            names += [readme, package, *swift.EARLIER["tokenizer"] * is_for_android]
+    for manifest in ("Package.swift", "Package.gptlab.swift"):
+        if _search(folder / manifest, MARK):
+            names += [manifest, *swift.EARLIER["swift"]]
+            names += [f"{exported.FOR_SWIFT}/{name}" for name in swift.EARLIER["tokenizer"]]
+    return names
 
 
 def _search(path: Path, pattern: str) -> list[str]:
     return re.findall(pattern, path.read_text(errors="replace")) if path.is_file() else []
+
+
+def _verified(package: Package) -> Run:
+    (run,) = measure(package).runs
+    if run.error:
+        name = package.path.name
+        raise GptlabError(f"{name} failed its check, so it is not exported. {run.error}")
+    return run
+
+
+def _without_private_parts(run: Run) -> Run:
+    """The record keeps a run's figures, and the peak of each phase."""
+    request = run.request and run.request.without_private_parts()
+    curve = [replace(phase, ms=[0], footprint=[phase.peak], output="") for phase in run.curve]
+    return replace(run, request=request, curve=curve, path=None, prompt=None, logits=None)
+
+
+def _describe(package: Package, request: Request) -> dict[str, Any]:
+    """What the templates need."""
+    target, inputs = request.options.target, package.layout.inputs
+    checkpoint = request.model.checkpoint
+    longest = request.length if request.shape else UNBOUNDED_LENGTH
+    return {
+        "mark": f"{MARK} {package.path.name}",
+        "path": package.path,
+        "size": files.megabytes(files.size_of(package.path)),
+        "options": request.options,
+        "inputs": describe(inputs),
+        "request": request,
+        "example_shapes": shapes_at(inputs, longest),
+        "longest": longest,
+        "library_version": version(package.format.library).partition("+")[0],
+        "ios": target and int(target.removeprefix("iOS")),
+        "has_random_weights": request.is_language_model and not request.model.checkpoint,
+        "has_tokenizer": bool(checkpoint and checkpoint.has_tokenizer()),
+    }
+
+
+def _write_swift(package: Package, draft: Path, values: dict[str, Any]) -> None:
+    values["layout"] = swift.package_layout(package.layout)
+    values["answer"] = _ask(package, _recorded_answer)
+    values["digest"] = folders.digest(package.path)[:16]
+    swift.render("Package.swift.j2", draft / values["manifest"], **values)
+    swift.render("Predictor.swift.j2", draft / "Predictor.swift", **values)
+    shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
+    swift.render("ExportedText.swift.j2", draft / CODE / "ExportedText.swift", **values)
+
+
+def _ask(package: Package, function: Any, *arguments: Any) -> Any:
+    """Have a worker call `function` with the package's model and its loader."""
+    assert package.request
+    with package.loader(LoadOptions()).prepared() as loader:
+        model = package.request.model
+        return workers.call(package.format.worker, function, model, loader, *arguments)
+
+
+def _sample(
+    model: Model, loader: Loader, lexicon: Lexicon | None, blocked: re.Pattern[str]
+) -> dict[str, Any] | None:
+    """What the package writes and suggests, if it has room for the prompt and is not slow."""
+    if loader.kind.is_slow:
+        return None
+    loaded = Loaded(loader)
+    room = loader.layout.length() - len(prompts.encode(SAMPLE["prompt"], model.tokenizer())) + 1
+    if room < 1:
+        return None
+    continuation = complete(model, loaded, SAMPLE["prompt"], min(room, SAMPLE_TOKENS))
+    offered = search_of(model, loaded).next_words(SAMPLE["typed"], 3, blocked, lexicon)
+    return SAMPLE | {"continuation": continuation, "words": offered}
+
+
+def _recorded_answer(model: Model, loader: Loader) -> dict[str, list[Any]]:
+    """The fields of Swift's `RecordedAnswer`."""
+    ids = prompts.sample(model, min(CHECKED_TOKENS, loader.layout.length()))
+    logits = Session(loader.load(), loader.layout).logits(ids, len(ids) - 1)[-1].astype(float)
+    ranked = np.argsort(-logits)
+    tokens = np.union1d(ranked[:CHECKED_LOGITS], ranked[:: len(ranked) // CHECKED_LOGITS + 1])
+    return {"ids": ids, "tokens": tokens.tolist(), "logits": logits[tokens].round(4).tolist()}

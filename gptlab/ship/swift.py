@@ -1,40 +1,46 @@
-"""What the exported folder and the measuring kit share: templates, and a package's layout."""
+"""What Python hands to the Swift: rendered templates, and a package's layout."""
 
+import json
+import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from gptlab.mil import reader
-from gptlab.spec.shapes import Buckets, Range
+from gptlab import files
+from gptlab.spec import Buckets, Layout, Range
 
 HERE = Path(__file__).parent
+EARLIER = files.read_table("ship/earlier.toml")
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(HERE / "templates"),
+    loader=jinja2.FileSystemLoader([HERE / "templates", HERE.parent / "formats"]),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+# Swift and Kotlin read a JSON string alike, so long as nothing in it is written as \u.
+TEMPLATES.filters["literal"] = partial(json.dumps, ensure_ascii=False)
+TEMPLATES.filters["plain"] = partial(re.sub, r"([\\`*<\[\]])", r"\\\1")  # for Markdown
 
 
 def render(template: str, path: Path, /, **values: Any) -> None:
     path.write_text(TEMPLATES.get_template(template).render(values), encoding="utf-8")
 
 
-def layout(package: Path) -> dict[str, Any]:
+def package_layout(layout: Layout) -> dict[str, Any]:
     """The fields of Swift's `PackageLayout`, in its order."""
-    interface = reader.read(package).interface
-    shape = interface.shape
+    shape = layout.shape
     assert shape
     is_range = isinstance(shape, Range)
     are_buckets = isinstance(shape, Buckets)
     return {
         "lengths": [shape.lengths[0], shape.longest] if is_range else list(shape.lengths),
         "isRange": is_range,
-        "functions": [interface.function_for(n) for n in shape.lengths] if are_buckets else [],
-        "takesPosition": interface.takes_position,
-        "isStateful": bool(interface.context),
-        "chunk": interface.chunk,
-        "givesLastRow": interface.gives_last_row,
-        "vocabSize": interface.vocab_size,
+        "functions": [layout.function_for(n) for n in shape.lengths] if are_buckets else [],
+        "takesPosition": bool(layout.position),
+        "isStateful": bool(layout.context),
+        "chunk": layout.chunk,
+        "givesLastRow": layout.gives_last_row,
+        "vocabSize": layout.vocab_size,
     }

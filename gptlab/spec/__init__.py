@@ -1,1 +1,7 @@
-"""What to try: shapes, inputs and options, and the request that joins them to a model."""
+"""What to try and what it needs: shapes, inputs, options, `Request`, `Layout` and `Need`."""
+
+from gptlab.spec.inputs import Arrays, InputSpec, describe, example_inputs, shapes_at
+from gptlab.spec.layout import LOGITS, TOKENS, Layout
+from gptlab.spec.need import Need, Planned
+from gptlab.spec.request import DEFAULTS, OPTIONS, TARGETS, Module, Options, Request, as_cell
+from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static

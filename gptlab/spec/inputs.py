@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gptlab import workers
-from gptlab.errors import GptlabError, require_choice, whole_number
+from gptlab.errors import GptlabError, refusing, require_choice, whole_number
 from gptlab.spec.shapes import Enumerated, Range, Static
 
 Dimension = int | Range | Enumerated | None
@@ -103,17 +103,13 @@ class InputSpec:
 
     def coerce(self, value: Any) -> np.ndarray:
         """`value` as a new, writable array of this dtype. Nothing is truncated on the way."""
-        try:
+        with refusing(Exception, f"{self.name} is not a rectangular array"):
             array = np.asarray(value)
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise GptlabError(f"{self.name} is not a rectangular array: {error}") from None
         if not self.accepts(array.shape):
             raise GptlabError(f"Got shape {list(array.shape)}, but the model takes {self}.")
         is_float = self.dtype.startswith("float")
         if array.dtype.kind not in ("biuf" if is_float else "biu"):
-            raise GptlabError(
-                f"{self.name} takes {self.dtype}, not {array.dtype}: convert it with astype first."
-            )
+            raise GptlabError(f"{self.name} takes {self.dtype}, not {array.dtype}: use astype.")
         result = np.array(array, dtype=self.dtype, order="C")
         if not is_float and not np.array_equal(result, array):
             raise GptlabError(f"{self.name} holds values that do not fit {self.dtype}.")

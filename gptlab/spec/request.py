@@ -1,116 +1,183 @@
-"""Everything that decides what a conversion writes, and the functions of the file that results."""
+"""`Request`: the model, the shape and the options, which decide all that a conversion writes."""
 
-import re
+import hashlib
+import io
+import pickle
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib.machinery import PathFinder
+from typing import Any, ClassVar
 
+import cloudpickle
 from msgspec import Struct, structs
 
-from gptlab.models.base import Model, Settings
-from gptlab.models.checkpoints import Checkpoint
-from gptlab.models.families import AnyFamily
-from gptlab.spec.formats import FORMATS
-from gptlab.spec.inputs import Dimension, InputSpec
-from gptlab.spec.module import Module
-from gptlab.spec.options import CALIBRATED, DEFAULTS, Options
-from gptlab.spec.shapes import AnyShape, Buckets, Range, Static
+from gptlab import files
+from gptlab.errors import GptlabError, refusing
+from gptlab.models import AnyFamily, Model, Settings
+from gptlab.spec.inputs import InputSpec
+from gptlab.spec.shapes import AnyShape
 
-Functions = dict[str, tuple[InputSpec, ...]]  # each one's inputs; the default function first
+LIMIT_MB = 8192
+TARGETS = ("iOS15", "iOS16", "iOS17", "iOS18")
+CALIBRATED = ("mixed", "int4", "palette4")
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "target": (None, *TARGETS),
+    "precision": (None, "fp16", "fp32"),
+    "logits": ("all", "last"),
+    "kv_cache": (False, True),
+    "weights": (None, "int8", *CALIBRATED),
+    "print_shapes": (False, True),
+    "graph": (None, "own", "traced"),
+}
 
-# A language model's inputs and its output.
-TOKENS = "input_ids"
-POSITION = "position"  # with a KV cache, of the first token given; otherwise, of the row wanted
-ROW = "row"  # of a prefill chunk, whose logits are wanted
-LOGITS = "output_logits"
-PREFILL = "prefill"
+
+class Module(Struct, frozen=True, tag=True):
+    """A snapshot of the user's model. It answers the questions that a `Model` does."""
+
+    checkpoint: ClassVar[None] = None
+    settings: ClassVar[dict[str, Any]] = {}
+
+    stem: str
+    inputs: tuple[InputSpec, ...]
+    identity: str = ""
+    is_script: bool = False
+    data: bytes = b""  # left out of stamps and studies
+
+    @classmethod
+    def of(cls, model: Any, inputs: Sequence[InputSpec] | None) -> "Module":
+        specs = tuple(inputs) if isinstance(inputs, list | tuple) else ()
+        if not specs or not all(isinstance(spec, InputSpec) for spec in specs):
+            example = 'inputs=[InputSpec("ids", (1, Range(1, 64)), "int32")]'
+            raise GptlabError(f"Pass a model and a shape, or a module or its file and {example}.")
+        if len({spec.name for spec in specs}) < len(specs):
+            raise GptlabError("Two inputs have the same name: give each its own.")
+        torch = sys.modules.get("torch")
+        if not torch or not isinstance(model, torch.nn.Module):
+            path = files.absolute(model)
+            stem = path.stem
+            data = files.read_bytes(path, LIMIT_MB)
+        elif isinstance(model, torch.jit.ScriptModule):
+            stem = model.original_name
+            data = model.save_to_buffer()
+        else:  # a pickle names its classes but omits their code, so it cannot key a cache
+            return cls(type(model).__name__, specs, uuid.uuid4().hex, False, _pickled(model))
+        return cls(stem, specs, hashlib.sha256(data).hexdigest(), True, data)
+
+    @property
+    def parameters(self) -> int:
+        return len(self.data) // 4
+
+    def fingerprint(self) -> object:
+        return self.stem, self.inputs, self.identity
+
+    def reference(self) -> Any:
+        import torch
+
+        if not self.is_script:
+            return pickle.loads(self.data).cpu().eval()
+        remedy = "Save it with torch.jit.save, or pass the module itself."
+        with refusing(Exception, f"{self.stem} is not a whole TorchScript file", remedy):
+            return torch.jit.load(io.BytesIO(self.data), map_location="cpu").eval()
+
+    def __repr__(self) -> str:
+        return self.stem
+
+
+def _pickled(model: Any) -> bytes:
+    """Classes that a worker could not import travel with their code."""
+    homes = {type(part).__module__ for part in model.modules()} & sys.modules.keys()
+    strays = [sys.modules[name] for name in homes if not PathFinder.find_spec(name.split(".")[0])]
+    refusal = "The module cannot be sent to a worker", "Pass it through torch.jit.trace."
+    with refusing(Exception, *refusal), ExitStack() as registered:
+        for home in strays:
+            cloudpickle.register_pickle_by_value(home)
+            registered.callback(cloudpickle.unregister_pickle_by_value, home)
+        return bytes(cloudpickle.dumps(model))
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """`make_request` checks the options, and fills in an unset target, precision or graph."""
+
+    target: str | None = None
+    precision: str | None = None
+    logits: str = "all"
+    kv_cache: bool = False
+    prefill: int | None = None  # the tokens that one call reads into the cache
+    weights: str | None = None
+    format: str = "coreml"
+    print_shapes: bool = False
+    graph: str | None = None  # gptlab's own forward function, or a trace of transformers' model
+    calibration: str | None = None  # a digest of the user's text
+
+
+OPTIONS = Options.__struct_fields__
+DEFAULTS = Options()
+
+
+def as_cell(value: object) -> str:
+    """An option as a cell of a table, where an empty cell would mean that it is not known."""
+    return "unset" if value is None else str(value)
 
 
 class Request(Struct, frozen=True):
-    """It keys the cache, is stamped in the package, and is stored in each run."""
+    """A request keys the cache, is stamped in the package, and is stored in each run."""
 
     model: AnyFamily | Module
-    shape: AnyShape | None  # a module's is in its inputs
+    shape: AnyShape | None  # a module has its shapes in its inputs
     options: Options
     calibration_text: str | tuple[int, ...] | None = None
 
     @property
+    def is_language_model(self) -> bool:
+        return isinstance(self.model, Model)
+
+    @property
+    def language_model(self) -> Model:
+        """The model, for code that never sees a user's module."""
+        assert isinstance(self.model, Model)
+        return self.model
+
+    @property
+    def length(self) -> int:
+        """The most tokens that a language model's package takes."""
+        assert self.shape
+        return self.shape.longest
+
+    @property
+    def context(self) -> int:
+        """The tokens that the KV cache holds, or 0 if there is no cache."""
+        return self.length if self.options.kv_cache else 0
+
+    @property
     def is_calibrated(self) -> bool:
-        has_checkpoint = isinstance(self.model, Model) and self.model.checkpoint is not None
-        return has_checkpoint and self.options.weights in CALIBRATED and self.options.graph == "own"
+        is_trained = self.model.checkpoint is not None
+        return is_trained and self.options.weights in CALIBRATED and self.options.graph == "own"
 
     @property
     def settings(self) -> Settings:
         return self.model.settings | structs.asdict(self.options)
 
     @property
-    def context(self) -> int:
-        """The tokens that its KV cache holds, or 0 if it has none."""
-        return self.shape.longest if self.shape and self.options.kv_cache else 0
+    def arguments(self) -> dict[str, Any]:
+        """The options that `convert` must be given to make this request again."""
+        usual = structs.replace(DEFAULTS, graph="own", calibration=self.options.calibration)
+        chosen = structs.asdict(self.options).items()
+        return {name: value for name, value in chosen if value not in (None, getattr(usual, name))}
 
-    @property
-    def is_for_llm_runner(self) -> bool:
-        """Whether it is called as ExecuTorch's LLM runner calls: one function, and no padding."""
-        return self.options.kv_cache and self.options.format == "executorch"
-
-    @property
-    def inputs(self) -> tuple[InputSpec, ...]:
-        return next(iter(self.functions.values()))
-
-    @property
-    def functions(self) -> Functions:
-        main = FORMATS[self.options.format].main
-        shape = self.shape
-        if isinstance(self.model, Module):
-            return {main: self.model.inputs}
-        if self.is_for_llm_runner:
-            chunk = min(self.options.prefill or 1, self.context)
-            tokens = InputSpec(TOKENS, (1, Range(1, chunk) if chunk > 1 else 1), "int64")
-            return {main: (tokens, InputSpec(POSITION, (1,), "int64"))}
-        position = InputSpec(POSITION, (1,), "int32")
-        row = InputSpec(ROW, (1,), "int32")
-        gives_one_row = self.options.logits == "last"
-        if self.options.kv_cache:
-            functions = {main: (_tokens(1), position)}
-            if self.options.prefill:
-                inputs = (_tokens(min(self.options.prefill, self.context)), position)
-                return functions | {PREFILL: (*inputs, row) if gives_one_row else inputs}
-            return dict(functions)
-        others = (position,) if gives_one_row else ()
-        if isinstance(shape, Buckets):  # the longest is the default, as it takes any prompt
-            shorter = {f"length_{n}": (_tokens(n), *others) for n in shape.lengths[:-1]}
-            return {main: (_tokens(shape.longest), *others)} | shorter
-        return {main: (_tokens(shape.length if isinstance(shape, Static) else shape), *others)}
-
-    @property
-    def file_name(self) -> str:
-        """The model, the shape unless it is static 64, and each option that is not the usual."""
-        kind = FORMATS[self.options.format]
-        shape = self.shape.suffix if self.shape and self.shape != Static(64) else ""
-        words = [re.sub(r"[^\w.-]", "_", self.model.stem[:80] + shape[:80], flags=re.ASCII)]
-        usual = structs.replace(DEFAULTS, target="iOS15", precision=kind.precisions[0])
-        for name, value in structs.asdict(self.options).items():
-            # The suffix tells the format. Either graph can take the other's place in an app.
-            if name in ("format", "graph", "calibration") or value in (None, getattr(usual, name)):
-                continue
-            if isinstance(value, str):
-                words.append(value)
-            else:
-                words.append(name if value is True else f"{name}_{value}")
-        return "_".join(words) + kind.suffix
+    def with_options(self, **changes: Any) -> "Request":
+        return structs.replace(self, options=structs.replace(self.options, **changes))
 
     def without_module_code(self) -> "Request":
-        """For a study, which keeps what was asked and no weights."""
+        """A study keeps what was asked for, and no weights."""
         if isinstance(self.model, Module):
             return structs.replace(self, model=structs.replace(self.model, data=b""))
         return self
 
     def without_private_parts(self) -> "Request":
-        """For a package, which may be shipped: no path of the user's, and none of their text."""
-        if isinstance(self.model, Model) and (checkpoint := self.model.checkpoint):
-            named = Checkpoint(checkpoint.name, revision=checkpoint.revision)
-            return structs.replace(
-                self, model=self.model.replace(checkpoint=named), calibration_text=None
-            )
-        return self
-
-
-def _tokens(size: Dimension) -> InputSpec:
-    return InputSpec(TOKENS, (size,), "int32")
+        """A package may be shipped, so it keeps no path of the user's and none of their text."""
+        if not (checkpoint := self.model.checkpoint):
+            return self.without_module_code()
+        model = self.language_model.replace(checkpoint=structs.replace(checkpoint, folder=None))
+        return structs.replace(self, model=model, calibration_text=None)

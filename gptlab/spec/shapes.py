@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Sequence, Sized
+from contextlib import suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
@@ -13,13 +15,13 @@ _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3})+(?!\d)")
 
 
 class Shape(Struct, frozen=True, tag=True):
-    """A strategy."""
+    """A strategy for the length of a model's input."""
 
     if TYPE_CHECKING:
 
         @property
         def lengths(self) -> Sequence[int]:
-            """Those that it accepts without padding, in rising order."""
+            """The lengths that it accepts without padding, in rising order."""
 
     @property
     def longest(self) -> int:
@@ -27,15 +29,13 @@ class Shape(Struct, frozen=True, tag=True):
 
     @property
     def suffix(self) -> str:
-        """Its part of a saved package's name."""
+        """The shape's part of a saved package's name."""
         return "_" + str(self).replace(",", "").replace(" ", "_")
 
     def fit(self, length: int) -> int:
         """The length to which a prompt of `length` tokens is padded."""
         if length > self.longest:
-            raise GptlabError(
-                f"{length} tokens do not fit {self}: shorten the prompt, or convert a longer shape."
-            )
+            raise GptlabError(f"{length} tokens do not fit {self}: use fewer, or a longer shape.")
         return length if length in self.lengths else next(n for n in self.lengths if n > length)
 
     def _set(self, **fields: object) -> None:
@@ -100,12 +100,12 @@ class Enumerated(Shape, frozen=True):
         default = listed[0] if self.default is None else self.default
         default = whole_number("The default length", default)
         if default not in listed:
-            raise GptlabError(f"The default length {default} must be one of {_spell(listed)}.")
+            raise GptlabError(f"The default length {default} must be one of {_listed(listed)}.")
         self._set(lengths=listed, default=default)
 
     def __str__(self) -> str:
         default = "" if self.default == self.lengths[0] else f" default {self.default}"
-        return f"enumerated {_spell(self.lengths)}{default}"
+        return f"enumerated {_listed(self.lengths)}{default}"
 
 
 class Buckets(Shape, frozen=True):
@@ -117,7 +117,7 @@ class Buckets(Shape, frozen=True):
         self._set(lengths=_checked("Buckets", self.lengths))
 
     def __str__(self) -> str:
-        return f"buckets {_spell(self.lengths)}"
+        return f"buckets {_listed(self.lengths)}"
 
 
 AnyShape = Static | Range | Enumerated | Buckets
@@ -130,7 +130,7 @@ def parse(text: str) -> AnyShape | None:
     preferred = next(iter(numbers_in(_THOUSANDS.sub(_ungrouped, default))), None)
     if len(numbers) == 3 and re.search("by|step", text) and numbers[2]:
         numbers = list(range(numbers[0], numbers[1] + 1, numbers[2])[: 2 * MAX_LENGTHS])
-    try:
+    with suppress(GptlabError):
         if "bucket" in text:
             return Buckets(tuple(numbers))
         if "enum" in text:
@@ -139,8 +139,6 @@ def parse(text: str) -> AnyShape | None:
             return Range(numbers[0] if numbers[1:] else 1, numbers[-1], preferred)
         if re.search("static|fixed", text) and len(numbers) == 1:
             return Static(numbers[0])
-    except GptlabError:
-        pass
     return None
 
 
@@ -171,25 +169,19 @@ def _checked(kind: str, lengths: Iterable[int]) -> tuple[int, ...]:
     if isinstance(lengths, str) or not isinstance(lengths, Iterable):
         raise GptlabError(f"{kind} takes a list of lengths, as in {kind}([16, 64, 256]).")
     found = set()
+    limit = f"{kind} takes 2 to {MAX_LENGTHS} different lengths"
     for length in lengths:
         found.add(whole_number("Each length", length))
         if len(found) > MAX_LENGTHS:
             count = f"not {len(lengths):,}" if isinstance(lengths, Sized) else "and these are more"
-            raise GptlabError(
-                f"{kind} takes 2 to {MAX_LENGTHS} different lengths, {count}. "
-                "List fewer: prompts are padded."
-            )
+            raise GptlabError(f"{limit}, {count}. List fewer: prompts are padded.")
     if len(found) < 2:
-        raise GptlabError(
-            f"{kind} takes 2 to {MAX_LENGTHS} different lengths. For one, use Static."
-        )
+        raise GptlabError(f"{limit}. For one, use Static.")
     return tuple(sorted(found))
 
 
-def _spell(lengths: Sequence[int]) -> str:
-    first = lengths[0]
-    last = lengths[-1]
-    step = lengths[1] - lengths[0]
-    if len(lengths) > 4 and all(n == first + i * step for i, n in enumerate(lengths)):
-        return f"{first}-{last} by {step}"
+def _listed(lengths: Sequence[int]) -> str:
+    steps = {later - earlier for earlier, later in pairwise(lengths)}
+    if len(lengths) > 4 and len(steps) == 1:
+        return f"{lengths[0]}-{lengths[-1]} by {steps.pop()}"
     return ", ".join(map(str, lengths))

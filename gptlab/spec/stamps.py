@@ -1,72 +1,136 @@
-"""What gptlab writes into the files that it makes, so that a copy still knows its request."""
+"""What gptlab writes into its files, so that a copy still knows its request and its layout.
+
+These classes are file formats: a new field must have a default.
+"""
 
 import json
-from dataclasses import replace
-from typing import Any
+from dataclasses import fields, replace
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Struct
 
 from gptlab.errors import GptlabError
-from gptlab.models.base import Settings
-from gptlab.models.checkpoints import Checkpoint
-from gptlab.models.gpt2 import GPT2
-from gptlab.spec.interface import Interface
-from gptlab.spec.module import Module
-from gptlab.spec.options import OPTIONS, Options
-from gptlab.spec.request import Request
-from gptlab.spec.shapes import AnyShape, Static
+from gptlab.models import GPT2, Checkpoint, Settings
+from gptlab.spec import shapes
+from gptlab.spec.inputs import InputSpec
+from gptlab.spec.layout import Convention, Layout
+from gptlab.spec.request import OPTIONS, Module, Options, Request
 
 KEY = "gptlab"
 VERSION = 2
+DAMAGE = (msgspec.DecodeError, ValueError, RecursionError, GptlabError)
 
 
-class _First(msgspec.Struct):
-    """Version 1, which had no number."""
+class Stamp(Struct):
+    version: int
+    request: Request
+    convention: Convention | None = None  # which the earlier releases did not write
+
+
+class FirstStamp(Struct):
+    """Version 1 had no number."""
 
     model: str
     settings: Settings
     context: int
 
 
-def stamp(request: Request) -> dict[str, Any]:
-    public = request.without_module_code().without_private_parts()
-    return {"version": VERSION, "request": msgspec.to_builtins(public)}
+class SavedInput(Struct):
+    name: str
+    shape: list[int | str | None] | None  # a flexible size is saved as it prints: "range 1-64"
+    dtype: str
 
 
-def stamped(interface: Interface, stamp: str | dict[str, Any]) -> Interface:
-    """`interface` with the request in a stamp of any version, given as JSON or decoded."""
-    if not stamp:
-        return interface
+class Header(Struct):
+    """A stamp for the formats that cannot declare their own inputs and outputs."""
+
+    functions: Annotated[dict[str, list[SavedInput]], msgspec.Meta(min_length=1)]
+    outputs: list[str]
+    stamp: dict[str, Any]
+    vocab_size: int | None
+
+
+def convention_of(layout: Convention) -> dict[str, Any]:
+    return {field.name: getattr(layout, field.name) for field in fields(Convention)}
+
+
+def read(text: str | dict[str, Any], declared: Layout) -> Stamp | None:
+    """Read a stamp of any version, given as JSON or already decoded."""
+    if not text:
+        return None
     try:
-        fields = msgspec.convert(json.loads(stamp), dict) if isinstance(stamp, str) else stamp
-        version = msgspec.convert(fields.get("version", 1), int)
+        saved = msgspec.convert(json.loads(text), dict) if isinstance(text, str) else text
+        version = msgspec.convert(saved.get("version", 1), int)
         if version == 1:
-            return replace(interface, request=_migrated(msgspec.convert(fields, _First), interface))
+            return Stamp(VERSION, _migrated(msgspec.convert(saved, FirstStamp), declared))
         if version == VERSION:
-            return replace(interface, request=msgspec.convert(fields.get("request"), Request))
-    except (msgspec.DecodeError, ValueError, RecursionError, GptlabError):
+            return msgspec.convert(saved, Stamp)
+    except DAMAGE:
         raise GptlabError("The file's gptlab metadata is damaged: convert it again.") from None
     raise GptlabError(f"A newer gptlab made this file (stamp version {version}): upgrade gptlab.")
 
 
-def first_version_request(name: str, shape: AnyShape | None, settings: Settings) -> Request | None:
-    """The request behind the names and settings that version 1 kept, if they are a GPT-2's."""
+def write(request: Request, layout: Layout) -> dict[str, Any]:
+    convention = Convention(**convention_of(layout)) if layout.is_known else None
+    return msgspec.to_builtins(Stamp(VERSION, request.without_private_parts(), convention))
+
+
+def write_header(request: Request, layout: Layout) -> str:
+    def saved(spec: InputSpec) -> SavedInput:
+        sizes = [str(size) if isinstance(size, shapes.Shape) else size for size in spec.shape or ()]
+        return SavedInput(spec.name, None if spec.shape is None else sizes, spec.dtype)
+
+    functions = {name: list(map(saved, inputs)) for name, inputs in layout.functions.items()}
+    header = Header(functions, list(layout.outputs), write(request, layout), layout.vocab_size)
+    return msgspec.json.encode(header).decode()
+
+
+def read_header(text: bytes) -> tuple[Layout, Stamp | None]:
+    """Raises `ValueError` if the header is damaged."""
+
+    def restored(saved: SavedInput) -> InputSpec:
+        sizes: Any = saved.shape and [
+            (shapes.parse(size) or size) if isinstance(size, str) else size for size in saved.shape
+        ]
+        return InputSpec(saved.name, sizes, saved.dtype)
+
+    try:
+        header = msgspec.json.decode(text, type=Header)
+        functions = {name: tuple(map(restored, saved)) for name, saved in header.functions.items()}
+    except DAMAGE as error:
+        raise ValueError(error) from None
+    declared = Layout.inferred(functions, header.outputs, header.vocab_size)
+    return declared, read(header.stamp, declared)
+
+
+def with_convention(declared: Layout, convention: Convention) -> Layout:
+    """The convention holds unless someone has since renamed the file's inputs or outputs."""
+    names = {*(spec.name for spec in declared.inputs), *declared.outputs}
+    if convention.is_known and {convention.tokens, convention.logits} <= names:
+        return replace(declared, **convention_of(convention))
+    return declared
+
+
+def first_version_request(
+    name: str, shape: shapes.AnyShape | None, settings: Settings
+) -> Request | None:
+    """The request behind the name and settings that version 1 kept, if they are a GPT-2's."""
     sizes = {key: value for key, value in settings.items() if key in GPT2.__struct_fields__}
     if not sizes or not shape:
         return None
     model = msgspec.convert(sizes, GPT2)
     if name != str(model):
         model = model.replace(checkpoint=Checkpoint(name))
-    options = _options(settings)
-    if options.format == "coreml":  # every graph was traced then
-        options = msgspec.structs.replace(options, graph="traced")
-    return Request(model, shape, options)
+    request = Request(model, shape, _options(settings))
+    # Version 1 traced every graph that has a target.
+    return request.with_options(graph="traced") if request.options.target else request
 
 
-def _migrated(old: _First, interface: Interface) -> Request:
-    shape = Static(old.context) if old.context else interface.shape
+def _migrated(old: FirstStamp, declared: Layout) -> Request:
+    shape = shapes.Static(old.context) if old.context else declared.shape
     request = first_version_request(old.model, shape, old.settings)
-    return request or Request(Module(old.model, interface.inputs), None, _options(old.settings))
+    return request or Request(Module(old.model, declared.inputs), None, _options(old.settings))
 
 
 def _options(settings: Settings) -> Options:

@@ -1,69 +1,121 @@
-"""How anything reaches a notebook: as a raw bundle, which can be updated in place and exported."""
+"""How anything reaches a notebook: as a raw bundle, which can be updated in place and exported.
 
-import html
+Python makes plain records, and the macros in `templates/` turn them into escaped HTML.
+"""
+
 import re
+import threading
 from collections.abc import Iterable
 from typing import Any
 
+import ipywidgets as widgets
 import jinja2
 import pandas as pd
 from IPython.display import display
 
+from gptlab.files import megabytes, read_table
+from gptlab.models import readable
+
 Bundle = dict[str, Any]
 
-PAGE = "application/vnd.gptlab.page+json"  # a widget's results, for an export
-ERROR = '<div style="color:var(--jp-error-color1)">{}</div>'
+PAGE = "application/vnd.gptlab.page+json"  # This type holds a widget's results, for an export.
+NOTHING: Bundle = {"text/html": "", "text/plain": ""}
 MOST_ROWS = 1000
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("gptlab.ui"), autoescape=True)
+TEMPLATES.filters |= {"megabytes": megabytes, "readable": readable}
+WIDGETS = read_table("ui/widgets.toml")
 
 
-def escaped(text: object) -> str:
-    return html.escape(str(text))
+def render(macro: str, *records: Any, **named: Any) -> str:
+    """Call a macro such as "studies.answer", which is `answer` in `studies.html.j2`."""
+    file, name = macro.split(".")
+    markup = getattr(TEMPLATES.get_template(f"{file}.html.j2").module, name)(*records, **named)
+    return TEMPLATES.get_template("block.html.j2").render(markup=markup)
 
 
-def block(markup: str) -> Bundle:
-    """`markup` is trusted: what users wrote must have been through `escaped`."""
-    classes = "tex2jax_ignore mathjax_ignore"  # or JupyterLab would typeset text between dollars
-    return {"text/html": f'<div class="{classes}">{markup}</div>', "text/plain": ""}
+def block(macro: str, *records: Any, **named: Any) -> Bundle:
+    return {"text/html": render(macro, *records, **named), "text/plain": ""}
 
 
-def paragraph(text: str, label: str = "") -> str:
-    return f"<p><b>{escaped(label)}</b> {escaped(text)}</p>"
-
-
-def code(text: str) -> str:
-    style = "white-space:pre-wrap;word-break:normal;margin:0.5em 1em;font-family:monospace"
-    return f'<pre style="{style}">{escaped(text)}</pre>'
-
-
-def table(frame: pd.DataFrame) -> str:
-    """Without its empty columns, and with no more digits than a reader wants."""
+def table(frame: pd.DataFrame) -> dict[str, Any]:
+    """Return the record for the `table` macro, with no empty columns and no needless digits."""
     known = frame.dropna(axis=1, how="all")
-    is_number = [pd.api.types.is_numeric_dtype(dtype) for dtype in known.dtypes]
-    shown = known.head(MOST_ROWS).astype(object).map(_spell, na_action="ignore").fillna("")
-    return str(
-        TEMPLATES.get_template("table.html.j2").render(
-            headings=list(known.columns),
-            rows=shown.to_numpy().tolist(),
-            is_number=is_number,
-            left_out=len(known) - len(shown),
-        )
-    )
+    shown = known.head(MOST_ROWS).astype(object).map(_cell, na_action="ignore").fillna("")
+    return {
+        "headings": list(known.columns),
+        "rows": shown.to_numpy().tolist(),
+        "is_number": list(map(pd.api.types.is_numeric_dtype, known.dtypes)),
+        "left_out": len(known) - len(shown),
+    }
 
 
-def _spell(value: Any) -> str:
-    if isinstance(value, float) and 0.9 < value < 1:  # an agreement must not pass for a perfect one
+def _cell(value: Any) -> str:
+    if isinstance(value, float) and 0.9 < value < 1:  # An agreement must not round up to 1.
         return f"{min(value, 0.999):.3f}"
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 1 or not value else f"{value:.2g}"
     return re.sub(r"\n\s*", " ↵ ", str(value)).strip()
 
 
-def results(frame: pd.DataFrame) -> str:
-    """A table whose headings can wrap, so that more columns fit."""
-    return table(frame.rename(columns=lambda name: name.replace("_", " ")))
-
-
 def show(bundles: Iterable[Bundle]) -> None:
-    for bundle in bundles:
-        display(bundle, raw=True)
+    display(*(bundle for bundle in bundles if bundle != NOTHING), raw=True)
+
+
+def make_widgets(group: str) -> dict[str, Any]:
+    """Make the widgets that one group of `widgets.toml` describes, and return them by name."""
+    made = {}
+    for name, entry in WIDGETS[group].items():
+        arguments = {key: value for key, value in entry.items() if key not in ("widget", "help")}
+        made[name] = getattr(widgets, entry["widget"])(**arguments)
+    return made
+
+
+class Live:
+    """Controls above a page of results, which any thread can refill in place.
+
+    The results are widgets too, since only widgets find their kernel again after a reload. An
+    export cannot show widgets, so a copy of the page goes in a second output, which Lab hides.
+    """
+
+    def __init__(self) -> None:
+        self._controls_box = widgets.VBox()
+        self._results = widgets.VBox()
+        self._hidden = widgets.Box(layout={"display": "none"})
+        self._handle: Any = None
+        self._shown: list[Bundle] = []
+        self._drawing = threading.RLock()
+
+    def _page(self) -> list[Bundle]:
+        """Return the same number of bundles each time. Some of them may be empty."""
+        raise NotImplementedError
+
+    def _ipython_display_(self) -> None:
+        with self._drawing:
+            self._handle = None
+            # The widgets hide this note for as long as their kernel lives.
+            name = f"gptlab-{self._results.model_id}"
+            display(block("common.asleep", name) | {PAGE: {"bundles": []}}, raw=True)
+            awake = widgets.HTML(render("common.awake", name), layout={"display": "none"})
+            display(widgets.VBox([awake, self._controls_box, self._results]))
+            self._draw()
+            self._handle = display(self._copy(), raw=True, display_id=True)
+
+    def _draw(self) -> None:
+        with self._drawing:
+            page = self._page()
+            if not self._shown:
+                self._results.children = [widgets.Output() for _ in page]
+                self._shown = [{} for _ in page]
+            for slot, old, new in zip(self._results.children, self._shown, page, strict=True):
+                if new != old:
+                    output = {"output_type": "display_data", "data": new, "metadata": {}}
+                    slot.outputs = () if new == NOTHING else (output,)
+            self._shown = page
+            if self._handle:
+                self._handle.update(self._copy(), raw=True)
+
+    def _copy(self) -> Bundle:
+        """Any exporter can show the copy's text. gptlab's own exporter draws the plots too."""
+        text = "".join(bundle.get("text/html", "") for bundle in self._shown)
+        copy = {"text/html": text, "text/plain": "", PAGE: {"bundles": self._shown}}
+        return dict(self._hidden._repr_mimebundle_()) | copy

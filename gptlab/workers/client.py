@@ -1,4 +1,4 @@
-"""The near side: call a function in a worker and watch over it."""
+"""The caller's side: call a function in a worker, and watch over it."""
 
 import os
 import re
@@ -9,9 +9,11 @@ import sys
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
@@ -57,6 +59,7 @@ class Watcher:
 
     def event(self, event: Any, pid: int, output: str) -> None:
         """Called for each `notify`, while the worker waits. `output` is new since the last one."""
+        jobs.stage(event, is_new=False)
 
 
 def call(
@@ -66,7 +69,7 @@ def call(
     fresh: bool = False,
     watcher: Watcher | None = None,
 ) -> T:
-    """`function(*arguments)` in a worker. A `fresh` one has run nothing and runs nothing after."""
+    """Call `function(*arguments)` in a worker. A `fresh` worker serves only this one call."""
     jobs.pause(0)
     request = cloudpickle.dumps((function, arguments))
     host = _server(profile)
@@ -91,9 +94,31 @@ def warm_up(*profiles: Profile) -> None:
         _server(profile)
 
 
+class Resident:
+    """Stands for the object that `make` builds in a worker, which ends when this is dropped."""
+
+    def __init__(self, profile: Profile, make: Callable[[], object]) -> None:
+        self.host = _server(profile)
+        self.worker = _Worker(self.host)
+        self.end = weakref.finalize(self, self.worker.end)
+        self._run(server.keep, make)
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._run, server.call_kept, method)
+
+    def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.end.alive:
+            raise GptlabError("An earlier call failed or was interrupted: load the package again.")
+        try:
+            return self.worker.run(cloudpickle.dumps((function, arguments)), Watcher())
+        except BaseException:  # a late answer would be taken for the next call's
+            self.end()
+            raise
+
+
 class _Worker:
     def __init__(self, host: "_Server") -> None:
-        # Their end stays open here until they have started: XNU can collect a socket in flight.
+        # The worker's end stays open here until it starts, as macOS can collect a socket in flight.
         self.channel, self.theirs = Pipe()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `end`)
         self.pid = self.seen = 0
@@ -111,8 +136,6 @@ class _Worker:
                 watcher.event(message[1], self.pid, self.output())
                 self.channel.send(None)
             return message[1]
-        except jobs.Cancelled:
-            raise
         except (EOFError, OSError):
             raise WorkerError("The worker process vanished: try again.", self.output()) from None
         except GptlabError as error:
@@ -125,12 +148,10 @@ class _Worker:
             jobs.pause(0)
             watcher.tick()
             if not self.pid and self.server.poll() is not None:
-                raise EOFError  # which the channel cannot say while both its ends are open here
+                raise EOFError  # the channel cannot report this while both its ends are open here
             if time.monotonic() > deadline:
-                raise GptlabError(
-                    f"The worker gave no answer for {timeout:g} s and was ended. "
-                    "If the work takes longer, set GPTLAB_TIMEOUT to more seconds."
-                )
+                what = f"The worker gave no answer for {timeout:g} s and was ended"
+                raise GptlabError(f"{what}. If it needs longer, raise GPTLAB_TIMEOUT, in seconds.")
             self.channel.poll(watcher.interval)
         kind, value = self.channel.recv()
         if kind == "died":
@@ -193,7 +214,7 @@ class _Server:
                 worker = self.idle.pop()
                 if not worker.channel.poll():
                     return worker
-                worker.pid = 0  # an idle worker speaks only by dying
+                worker.pid = 0  # an idle worker's only message is its death
                 worker.end()
         return None
 

@@ -1,12 +1,14 @@
 """Long work as its caller sees it: progress, cancelling, and sharing the machine."""
 
+import itertools
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import suppress
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +21,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# The same for every worker on a host, so that figures compare whether or not runs overlapped.
+# Every worker on a host gets as many, so that figures compare whether or not runs overlapped.
 THREADS = min(4, max(1, CORES // 2))
+DELAY = 1.0  # seconds: quicker work shows no progress
 
 
 class Cancelled(Exception):
-    """The job was cancelled. Not a refusal, so it never becomes a row."""
+    """The job was cancelled. This is not a refusal, so it never becomes a row."""
 
 
 class Job:
@@ -36,9 +39,14 @@ class Job:
         self.stop = threading.Event()
 
     def run(self, function: Callable[..., R], *arguments: Any) -> R:
+        with self.current():
+            return function(*arguments)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            return function(*arguments)
+            yield
         finally:
             _current.reset(token)
 
@@ -54,14 +62,58 @@ def _jobs() -> Iterator[Job]:
 
 
 def stage(text: str, is_new: bool = True) -> None:
-    """Say what is going on: a new stage, or how far the last one is."""
+    """Report a new stage, or the progress of the current one."""
     for job in _jobs():
         if job.report:
             job.report(text, is_new)
 
 
-def is_reported() -> bool:
-    return any(job.report for job in _jobs())
+@contextmanager
+def progress(first_stage: str, count: Callable[[], str] = str) -> Iterator[None]:
+    """Show each stage that is reported inside, after `count()`, unless a caller shows it already.
+
+    This is also a decorator.
+    """
+    if any(job.report for job in _jobs()):
+        yield
+        return
+    latest = first_stage
+    done = threading.Event()
+
+    def report(text: str, is_new: bool) -> None:
+        nonlocal latest
+        latest = text
+
+    def tick() -> None:
+        if done.wait(DELAY):
+            return
+        show = _line()
+        for seconds in itertools.count(DELAY, 0.5):
+            show(f"{count()}{latest}… {seconds:.0f} s")
+            if done.wait(0.5):
+                break
+        show("")
+
+    # A notebook sends a thread's output to the cell whose context the thread has.
+    ticker = threading.Thread(target=copy_context().run, args=[tick], daemon=True)
+    ticker.start()
+    try:
+        with Job(report).current():
+            yield
+    finally:
+        done.set()
+        ticker.join()
+
+
+def _line() -> Callable[[str], object]:
+    """Return a function that rewrites one line of output. A log file gets no such line."""
+    if "ipykernel" in sys.modules and sys.modules["IPython"].get_ipython():
+        handle = sys.modules["IPython.display"].DisplayHandle()
+        handle.display({"text/plain": ""}, raw=True)
+        return lambda text: handle.update({"text/plain": text}, raw=True)
+    if sys.stderr.isatty():
+        return lambda text: print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+    return lambda text: None
 
 
 def pause(seconds: float) -> None:
@@ -82,10 +134,8 @@ def memory() -> int:
 
 def require_room(needed: int, what: str) -> None:
     if needed > memory():
-        raise GptlabError(
-            f"{what} needs about {needed / MB:,.0f} MB and this machine has {memory() / MB:,.0f} "
-            "MB: choose a smaller model or length, or a larger machine."
-        )
+        sizes = f"needs about {needed / MB:,.0f} MB and this machine has {memory() / MB:,.0f} MB"
+        raise GptlabError(f"{what} {sizes}: choose a smaller model or length, or a larger machine.")
 
 
 def side_by_side(

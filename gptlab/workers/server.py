@@ -1,4 +1,4 @@
-"""The far side: a server that starts workers, and the loop that each worker runs.
+"""The worker's side: a server that starts workers, and the loop that each worker runs.
 
 On Linux the server imports the heavy libraries once and forks. Apple's frameworks do not survive
 a fork, so on macOS each worker is a new interpreter.
@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -20,19 +21,29 @@ from typing import Any
 from gptlab.errors import GptlabError
 
 _caller: Connection | None = None
+_kept: Any = None  # the object of a `Resident`
 
 
 def command(function: str, *arguments: object) -> list[str]:
-    """Run a function of this module. -u also unbuffers C's stdout, which a crash would lose."""
+    """A command that runs a function of this module. -u keeps a crash from losing output."""
     code = f"import json, sys, {__name__} as s; s.{function}(*json.loads(sys.argv[1]))"
     return [sys.executable, "-P", "-u", "-c", code, json.dumps(arguments)]
 
 
 def notify(event: Any) -> None:
-    """From a worker: pass `event` to the caller's watcher, and wait until it has been handled."""
+    """Pass `event` from a worker to the caller's watcher, and wait until it has been handled."""
     if _caller:
         _caller.send(("event", event))
         _caller.recv()
+
+
+def keep(make: Callable[[], object]) -> None:
+    global _kept
+    _kept = make()
+
+
+def call_kept(method: str, *arguments: Any) -> Any:
+    return getattr(_kept, method)(*arguments)
 
 
 def serve(descriptor: int, preload: list[str], hide: list[str], fork: bool) -> None:

@@ -7,7 +7,7 @@ from jupyter_server.serverapp import ServerApp
 
 import gptlab as gl
 from gptlab import cli
-from gptlab.device import logs
+from gptlab.device.logs import log as logs
 from gptlab.files import MB
 
 

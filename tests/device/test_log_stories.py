@@ -8,7 +8,7 @@ import pytest
 from support import refused
 
 import gptlab as gl
-from gptlab.device import known_messages
+from gptlab.device.logs.events import load_rules
 
 EXIT = (
     "Process exited: <RBSProcessExitContext| specific, status:<RBSProcessExitStatus| domain:{}>>."
@@ -105,7 +105,7 @@ def test_an_error_is_named_and_quoted(line, code, is_bare):
 
 
 def test_every_row_has_a_source():
-    assert all(row.source and row.remedy for row in known_messages.load(None))
+    assert all(row.source and row.remedy for row in load_rules(None))
 
 
 @pytest.mark.parametrize("line", ["CoreMLBackend is not registered", "Backend CoreMLBackend is not registered."])  # fmt: skip
@@ -227,8 +227,10 @@ def test_a_keyboard_that_is_warned_then_killed_twice_under_two_names():
     )  # fmt: skip
     for app in (None, "keys", "com.example.board"):
         log = gl.read_log(text, app=app)
-        assert (log.app, log.limit_mb, codes(log)) == ("Keys", 77, ["memory-kill"])
-        assert "77.1 MB" in log.findings[0].message and "last of 2" in log.findings[0].message
+        assert (log.app, log.limit_mb, codes(log)) == ("Keys", 77, ["memory-kill"] * 3)
+        idle, second, first = log.findings
+        assert "pid 702" in idle.message and idle.remedy.startswith("Probably none")
+        assert "77.1 MB" in second.message and "limit of 48 MB" in first.message
 
 
 def test_a_busy_logcat_in_which_other_apps_crash_and_ours_only_complains():

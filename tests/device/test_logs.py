@@ -209,7 +209,7 @@ def test_what_is_no_log_is_refused(tmp_path):
         file.truncate(257 * MB)
     for source, message in [
         (big, "limit of 256 MB"),
-        (b"\x7fELF\0\0\1", "binary"),
+        (b"\x89PNG\0", "binary"),
         (" ", "empty"),
         ("typo.txt", "No such file"),
     ]:

@@ -75,7 +75,7 @@ def test_a_studys_own_table_reads_back(read, study):
         ("shape,peak\nstatic 1,lots", "Cell B2.*not a number"),
         ("shape,peak\nstatic 1,-3", "Cell B2.*below zero"),
         ("shape,peak\n,3", "Cell B2.*no shape"),
-        ("shape,peak,load peak\nstatic 1,1,2", "Cell C1.*repeats"),
+        ("shape,peak,Peak\nstatic 1,1,2", "Cell C1.*repeats"),
         ("a,b\n1,2", "no row under a header"),
     ],
 )
@@ -93,9 +93,8 @@ def test_coarse_samples_give_a_lower_bound(read):
 def test_a_reading_takes_the_plan_of_its_run_alone(read, study):
     joined = study + read("shape,model,peak\nstatic 8,,100\nstatic 8,another,100\nstatic 9,,100")
     first, *others = joined.runs[2:]
-    assert (
-        first.planned_weights == study.runs[0].planned_weights and study.runs[0].model in first.note
-    )
+    assert first.planned_weights == study.runs[0].planned_weights
+    assert "The plan assumes GPT-2, 16 wide, 1 layer" in first.note
     assert [run.unexplained for run in others] == [None, None]
 
 
@@ -164,7 +163,7 @@ def test_what_cannot_be_understood_is_refused(read, text, message):
         ("shape,peak\nstatic 9,n/a\nstatic 8,30", '2 ("static 9": no figure)'),
         ("shape,peak\nstatic 8,30\n# static 9,40", '3 ("# static 9": a comment)'),
         ("static 9,40\nshape,peak\nstatic 8,30", '1 ("static 9": above the header)'),
-        ("shape,peak,phase\nstatic 8,30,cold", 'no sample of a curve: "phase"'),
+        ("shape,peak,phase\nstatic 8,30,cold", 'not a sample of a curve, so it leaves out "phase"'),
         ("shape,peak,load\nstatic 8,30,2", 'no unit under "load" are taken as ms'),
         ("All in GB\nshape,peak\nstatic 8,30", 'no unit under "peak" are taken as MB'),
         ('shape,peak\n"dynamic 1,500",30', '"dynamic 1,500" is taken as range 1-500'),
@@ -175,6 +174,11 @@ def test_the_note_says_what_was_left_out_or_assumed(read, text, words):
     (run,) = read(text).runs
     assert run.load_peak == 30 * MB
     assert words in run.note
+
+
+def test_the_clearer_of_two_headings_is_read(read):
+    (run,) = read("shape,peak,load peak\nstatic 8,7,30").runs
+    assert (run.load_peak, run.note) == (30 * MB, 'Columns left out: "peak".')
 
 
 def test_rows_that_only_look_like_comments_or_summaries(read):

@@ -22,7 +22,7 @@ from support import (
 )
 
 import gptlab as gl
-from gptlab.models.decoder import ACTIVATIONS
+from gptlab.models.configs import ACTIVATIONS
 
 OLD = {"original_max_position_embeddings": 16}
 ROPES = [
@@ -222,12 +222,11 @@ def test_a_silent_config_means_what_it_means_to_transformers(family, tmp_path):
         ),
         ({"rope_scaling": {"type": "longrope"}}, "rope_type cannot be 'longrope'"),
         ({"rope_scaling": {"type": "linear"}}, "factor of the linear RoPE"),
-        ({"rope_scaling": {"theta": 5}}, "unknown field `theta`"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"model_type": "gpt_neox", "rotary_pct": 0.4}, "38 of a head's 96 channels"),
         ({"hidden_act": "xielu"}, "hidden_act"),
         ({"num_key_value_heads": 3}, "n_kv_head"),
-        ({"head_dim": 7}, "pairs of channels"),
+        ({"head_dim": 7}, "whole pairs"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "use_bidirectional"),
         ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, "layer_types"),

@@ -1,11 +1,13 @@
 """What an exported folder holds, and whose files it spares. `test_swift.py` runs its Swift."""
 
+import shutil
+
 import pytest
 import torch
 from support import TINY, parses_as_swift, refused, with_tokenizer
 
 import gptlab as gl
-from gptlab.study import measure
+from gptlab import cli
 
 
 @pytest.fixture(scope="module")
@@ -23,13 +25,14 @@ def test_a_folder_for_ios(model, tmp_path):
     package = gl.convert(model, gl.Static(16), kv_cache=True, prefill=4)
     assert package.export(tmp_path) == tmp_path
     beside = {"Package.swift", "Predictor.swift", "README.md", "Sources", "report.html"}
+    beside.add("gptlab.json")
     assert names_in(tmp_path) == {package.path.name, *beside}
     assert all(parses_as_swift(path.read_text()) for path in tmp_path.rglob("*.swift"))
     tokenizer = tmp_path / "Sources/TextPrediction/Tokenizer"
     exported = AutoTokenizer.from_pretrained(tokenizer)
     assert exported.encode("The rain") == model.tokenizer().encode("The rain")
-    assert (tokenizer / "word_pieces.txt").read_bytes().count(b"\n") == model.vocab_size
-    assert "startTokens: [Int32] = [0]" in (tmp_path / "Predictor.swift").read_text()
+    assert {"bpe.safetensors", "pieces.safetensors"} < names_in(tokenizer)
+    assert "startTokens: [Int32] = [0]" in next(tmp_path.rglob("ExportedText.swift")).read_text()
     assert "nextWords(after:" in (tmp_path / "README.md").read_text()
     (run,) = gl.measure(tmp_path / package.path.name, model=model).runs
     assert run.error is None
@@ -56,11 +59,16 @@ def test_the_users_readme_and_manifest_stay_even_when_overwriting(tmp_path):
     assert "Package.gptlab.swift" in (tmp_path / "README.gptlab.md").read_text()
 
 
-def test_a_package_that_fails_its_check_is_not_exported(tmp_path, monkeypatch):
-    monkeypatch.setattr(measure, "_verify", lambda *_: {"error": "It differs."})
-    with refused("failed its check.*It differs"):
-        gl.convert(TINY, gl.Static(8)).export(tmp_path)
-    assert not names_in(tmp_path)
+def test_a_package_that_fails_its_check_is_not_exported(tmp_path):
+    def overflow(built):
+        built.model.norm.weight.fill_(60_000)  # which fp16 holds, though not what comes of it
+
+    model = with_tokenizer(tmp_path / "model", change=overflow)
+    (folder := tmp_path / "app").mkdir()
+    with refused("failed its check"):
+        gl.convert(model, gl.Static(8)).export(folder)
+    assert not names_in(folder)
+    assert names_in(gl.convert(model, gl.Static(8), precision="fp32").export(folder))
 
 
 @pytest.mark.thorough
@@ -71,7 +79,11 @@ def test_a_package_that_fails_its_check_is_not_exported(tmp_path, monkeypatch):
 def test_a_folder_for_a_module_of_ones_own(format, words, tmp_path):
     inputs = [gl.InputSpec("x", (1, 4))]
     package = gl.convert(torch.nn.Linear(4, 2), inputs=inputs, format=format)
-    assert names_in(package.export(tmp_path)) == {package.path.name, "README.md", "report.html"}
+    assert names_in(package.export(tmp_path)) - {"gptlab.json"} == {
+        package.path.name,
+        "README.md",
+        "report.html",
+    }
     assert words in (tmp_path / "README.md").read_text()
 
 
@@ -83,14 +95,13 @@ FIRST_RELEASE = """
 """
 
 
-@pytest.mark.parametrize(
-    ("swift", "stays"), [(FIRST_RELEASE, False), ('bundle.url(forResource: "earlier")', True)]
-)
-def test_only_a_package_that_gptlab_exported_is_removed(swift, stays, tmp_path):
-    (tmp_path / "Predictor.swift").write_text(swift)
-    (tmp_path / "earlier.mlpackage").mkdir()
-    gl.convert(TINY, gl.Static(8)).export(tmp_path, overwrite=True)
-    assert (tmp_path / "earlier.mlpackage").exists() == stays
+def test_the_first_releases_package_is_replaced(tmp_path):
+    (tmp_path / "Predictor.swift").write_text(FIRST_RELEASE)
+    for name in ("earlier", "mine"):
+        (tmp_path / f"{name}.mlpackage").mkdir()
+    package = gl.convert(TINY, gl.Static(8))
+    package.export(tmp_path, overwrite=True)
+    assert {path.stem for path in tmp_path.glob("*.mlpackage")} == {"mine", package.path.stem}
 
 
 @pytest.mark.thorough
@@ -104,3 +115,52 @@ def test_a_later_export_keeps_the_tokenizers_switch_and_drops_swift_that_it_lack
     own = gl.convert(torch.nn.Linear(4, 2), inputs=[gl.InputSpec("x", (1, 4))])
     own.export(tmp_path, overwrite=True)
     assert not list(tmp_path.rglob("*.swift")) and not (tmp_path / package.path.name).exists()
+
+
+@pytest.fixture(scope="module")
+def judged(model, tmp_path_factory):
+    """A folder for the CPU, with a reading that is over 48 MB."""
+    sheet = tmp_path_factory.mktemp("sheet") / "readings.csv"
+    sheet.write_text("shape,peak,host\nstatic 16,60,<b>my* phone")
+    app = {"budget_mb": 100, "app_mb": 15, "compute_units": "CPU_ONLY"}
+    package = gl.convert(model, gl.Static(16), logits="last")
+    folder = package.export(tmp_path_factory.mktemp("app"), study=gl.read_readings(sheet), **app)
+    return package, folder
+
+
+def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
+    package, folder = judged
+    found, readme = gl.check(folder, 100, 15), (folder / "README.md").read_text()
+    assert readme.splitlines()[2] == f"**{found.answer}**" and 'logits="last"' in found.answer
+    assert "on the CPU alone" in found.answer and r"\<b>my\* phone" in readme
+    sample = ", ".join(gl.next_words(model, package, "See you tom"))
+    assert readme.index(f"it suggests: {sample}") < readme.index("## Add it")
+    report = (folder / "report.html").read_text()
+    assert report.index("Fits 100 MB") < report.index("A sample") < report.index("Memory, MB")
+    assert "return .cpuOnly" in (folder / "Predictor.swift").read_text()
+    assert str(model.checkpoint.folder) not in (folder / "gptlab.json").read_text()
+
+
+def test_a_build_can_gate_on_the_folder(judged, tmp_path, capsys):
+    def status(*flags):
+        return cli.main(["check", str(judged[1]), "--budget-mb", *flags])
+
+    assert status("100") == 0 and capsys.readouterr().out.count("\n") == 1
+    assert status("48") == 1  # the folder carries its reading
+    (sheet := tmp_path / "readings.csv").write_text("shape,peak,host\nstatic 16,200,MacBook")
+    assert status("100", "--readings", str(sheet)) == 1
+    assert status("100", "--readings", str(sheet), "--accept", "may fit") == 0
+    assert status("100", "--compute-units", "ALL", "--json") == 0
+    assert '"tokenizer":' in capsys.readouterr().out
+    assert cli.main(["check", str(tmp_path)]) == 2
+
+
+def test_the_folder_counts_the_tokenizer_that_its_manifest_turns_on(judged, tmp_path):
+    folder = shutil.copytree(judged[1], tmp_path / "app")
+    assert "gptlab's own" in gl.check(folder).reason
+    manifest = folder / "Package.swift"
+    manifest.write_text(manifest.read_text().replace("Transformers = false", "Transformers = true"))
+    assert "swift-transformers" in gl.check(folder).reason
+    (folder / "gptlab.json").write_text("{")
+    with refused("gptlab.json is damaged"):
+        gl.check(folder)

@@ -6,7 +6,7 @@ from support import parses_as_swift, refused
 
 import gptlab as gl
 from gptlab.files import MB
-from gptlab.probe.phases import PHASES
+from gptlab.measurement.probe import PHASES
 from gptlab.ship.swift import HERE
 
 
@@ -33,7 +33,7 @@ def test_the_swift_parses(kit):
 
 def test_each_package_is_tried_on_each_unit_and_with_another_default(kit, trials):
     packages = sorted(kit.rglob("*.mlpackage"))
-    shapes = [str(gl.load(package, "portable")._interface.shape) for package in packages]
+    shapes = [str(gl.load(package, "portable")._layout.shape) for package in packages]
     assert shapes == ["static 8", "range 1-16", "range 1-16 default 1"]
     assert [(t["file"], t["computeUnits"]) for t in trials] == [
         (p.name, n) for p in packages for n in range(4)
@@ -93,5 +93,5 @@ def test_the_csv_that_swift_writes_is_the_one_that_is_read(study, trials, tmp_pa
 def test_a_kit_spares_an_earlier_one_and_needs_a_package(study, kit, tmp_path):
     with refused("exists already"):
         study.device_kit(kit)
-    with refused("no measured Core ML package"):
+    with refused("no measured Core ML language model"):
         gl.read_readings("post_readings.csv").device_kit(tmp_path)

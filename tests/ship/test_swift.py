@@ -1,16 +1,18 @@
 """The exported Swift and the kit, built and run: on Linux against a stand-in for Core ML."""
 
+import shutil
 import sys
 
 import numpy as np
 import pytest
-from support import TINY, ids_for, with_tokenizer
+from support import TINY, ids_for
 from swift_support import App, StandIn, build_stand_in, keystrokes, python_words, swift
+from tokenizer_support import CHATML, LINES, seeded_texts, speaking
 
 import gptlab as gl
-from gptlab.runtimes import word_search
-from gptlab.ship.swift import layout
-from gptlab.spec import words
+from gptlab.predict import word_search
+from gptlab.ship.swift import package_layout
+from gptlab.text import words
 
 pytestmark = pytest.mark.swift
 watched = pytest.mark.skipif(sys.platform == "darwin", reason="only the stand-in can be watched")
@@ -20,6 +22,23 @@ TYPED = (
     "I don’t think that we shuo<<ould leave befroe<<<ore the rain stops, so let us wiat<<<ait at "
     "the café and see. Then we can walk hoem<<me, or take the bus if it is late<<<<dark by then."
 )
+ODD = [
+    "",
+    " ",
+    "\n",
+    "the  ",
+    "'tis",
+    "dogs'",
+    "“th",
+    "a,th",
+    "😀",
+    "I \u2764\ufe0f",
+    "e\u0301",
+    "中文",
+    "q" * 40,
+    "a </s> th",
+    "the café, " * 500 + "th",
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +48,12 @@ def flags(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return with_tokenizer(tmp_path_factory.mktemp("model"), starts=True)
+    return speaking(tmp_path_factory.mktemp("model"), "llama", template=CHATML)
 
 
 @pytest.fixture(scope="module")
 def package(model):
-    return gl.convert(model, gl.Static(32), **CACHED)
+    return gl.convert(model, gl.Static(64), **CACHED)
 
 
 @pytest.fixture(scope="module")
@@ -50,24 +69,59 @@ def test_it_builds_without_a_warning_and_the_readme_runs(app, model, package):
 
 
 def test_its_words_are_pythons_on_odd_texts(app, model, package):
-    odd = [
-        "",
-        " ",
-        "\n",
-        "the  ",
-        "'tis",
-        "dogs'",
-        "“th",
-        "a,th",
-        "😀",
-        "I \u2764\ufe0f",
-        "e\u0301",
-        "中文",
-        "q" * 40,
-    ]
-    texts = odd + keystrokes(TYPED)
+    texts = ODD + keystrokes(TYPED)
     found = app.run(*({"verb": "words", "text": text} for text in texts)).results
     assert found == python_words(model, package, texts) and sum(map(len, found)) > len(texts)
+
+
+@pytest.mark.parametrize("blocked", [None, [], ["THE", "w*", "café", "a.d", "(x", "#"]])
+def test_its_words_are_pythons_with_a_lexicon(model, package, flags, blocked, tmp_path):
+    names = ["We saw Zoë’s iPhone in London, at the café. I’ll say shit. ΟΔΟΣ straße"] * 2
+    options = {"lexicon": gl.Lexicon([*LINES, *names, *seeded_texts(500)]), "blocked": blocked}
+    typed = keystrokes(
+        "We saw zoë’s IPHO<<<<iphone in london, the CAFÉ. I’ll say shi<<<ΟΔΟΣ 😀 Stra"
+    )
+    texts = [*ODD, *typed, *keystrokes(TYPED), *seeded_texts(200)]
+    app = App(package, tmp_path, flags, **options)
+    found = app.run(*({"verb": "words", "text": text} for text in texts)).results
+    assert found == python_words(model, package, texts, **options)
+    offered = {word for each in found for word in each}
+    assert {"Zoë's", "iPhone", "IPHONE", "London", "I'll"} < offered
+    assert ("shit" in offered, "the" in offered) == (blocked is not None, not blocked)
+
+
+@watched
+def test_checking_prefill_leaves_the_cache_as_it_was(app):
+    """The fourth token is the first to need that check. Python reads it singly, as the others."""
+    prompts = [[4, 5, 6], [4, 5, 6, 7]]
+    (step,) = app.run({"verb": "logits", "prompts": prompts}).steps
+    calls = [(function, *inputs["input_ids"]) for function, inputs in step.calls]
+    assert "prefill" in {call[0] for call in calls}
+    assert calls[-4:] == [("main", token) for token in prompts[1]]
+
+
+def test_another_tokenizer_can_take_the_place_of_the_built_in_one(app, model, package):
+    (found,) = app.run({"verb": "words with another tokenizer", "text": "The rain and t"}).results
+    assert found == gl.next_words(model, package, "The rain and t")
+
+
+def test_a_chat_is_pythons_and_is_never_cut(app, model, package):
+    def turns(*roles):
+        return [{"role": role, "content": f" The {role[0]}\n"} for role in roles]
+
+    chats = [turns("user"), turns("system", "user"), turns("system", "user", "assistant", "user")]
+    bad = [turns("user", "assistant") * 9 + turns("user"), turns("user", "system")]
+    found = app.run(*({"verb": "chat", "messages": each, "count": 4} for each in chats + bad))
+    assert found.results[:3] == [gl.complete(model, package, each, 4) for each in chats]
+    assert found.results[3:] == ["threw promptDoesNotFit", 'threw turnsOutOfOrder("user system")']
+
+
+def test_it_samples_among_the_tokens_that_python_does(app, model, package):
+    step = {"verb": "generate", "text": "The rain", "count": 1, "temperature": 1, "topK": 9}
+    found = app.run(*[step | {"topP": 0.5}] * 100).results
+    loaded, options = gl.load(package), {"temperature": 1, "top_k": 9, "top_p": 0.5}
+    wanted = {gl.complete(model, loaded, "The rain", 1, seed=n, **options) for n in range(60)}
+    assert set(map("".join, found)) == wanted and 1 < len(wanted) < 9
 
 
 @pytest.mark.parametrize("name", ["distilgpt2", "smollm2"])
@@ -91,7 +145,15 @@ def test_a_real_model_typed_key_by_key(name, flags, request, tmp_path):
             read += len(range(start, min(seen, start + len(inputs["input_ids"]))))
     calls = sum(len(step.calls) for step in done.steps)
     print(f"{name}: {read / len(texts):.2f} tokens and {calls / len(texts):.1f} calls a key")
-    assert 1 <= read / len(texts) <= 3
+    assert 0 < read / len(texts) < 1  # within a word, none of the text is read again
+
+
+def test_smollm2_answers_from_messages_and_stops(smollm2, flags, tmp_path):
+    package = gl.convert(smollm2, gl.Static(256), **CACHED)
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    app = App(package, tmp_path, flags)
+    (answer,) = app.run({"verb": "chat", "messages": question, "count": 100}).results
+    assert "Paris" in answer and answer == gl.complete(smollm2, package, question, 100)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +172,7 @@ def test_a_real_model_typed_key_by_key(name, flags, request, tmp_path):
 def test_the_predictor_is_the_sessions_twin(app, shape, options):
     package, ids = gl.convert(TINY, shape, **options), ids_for(TINY, 16)
     prompts = [ids[:1], ids[:7], ids, ids, ids[:9], [*ids[:3], 5, 6], ids[::-1], ids[:2]]
-    step = {"verb": "logits", "path": str(package.path), "layout": layout(package.path)}
+    step = {"verb": "logits", "path": str(package.path), "layout": package_layout(package.layout)}
     bad = [[], [*ids, 1], [TINY.vocab_size]]
     found, *errors = app.run(
         *(step | {"prompts": p} for p in [prompts, *([b] for b in bad)])
@@ -127,21 +189,21 @@ def test_generate_streams_samples_ends_and_cancels(app, model, package):
     hot = step | {"temperature": 5}
     greedy, one, first, second, ended, cancelled, long, nothing = app.run(
         step,
-        hot | {"topK": 1},
+        step | {"temperature": 1e-45},
         hot,
         hot,
         step | {"endToken": ids[0]},
         step | {"stopAfter": 2},
-        step | {"count": 80, "endToken": -1},
+        step | {"count": 120, "endToken": -1},
         {"verb": "cancelled words", "text": "The r"},
     ).steps
     assert "".join(greedy.result) == gl.complete(model, package, "The rain", 12)
     assert len(greedy.result) > 3 and one.result == greedy.result
     assert greedy.result != first.result != second.result
     assert (ended.result, cancelled.result) == ([], greedy.result[:2])
-    assert long.result[:3] == greedy.result[:3] and len(long.result) > 32
+    assert long.result[:3] == greedy.result[:3] and len(long.result) > 64
     assert (nothing.result, nothing.calls) == ("threw CancellationError()", [])
-    assert len(cancelled.calls) <= len(greedy.calls) / 2 and len(long.calls) < 100
+    assert len(cancelled.calls) <= len(one.calls) / 2 and len(long.calls) < 150
 
 
 @watched
@@ -156,7 +218,7 @@ def test_it_loads_what_it_uses_off_the_main_thread_and_unloads(app):
 
 
 @watched
-@pytest.mark.parametrize("stage", ["load", "predict"])
+@pytest.mark.parametrize("stage", ["load", "predict", "keep"])
 @pytest.mark.parametrize(
     ("refused", "working", "notice"),
     [
@@ -170,12 +232,20 @@ def test_it_falls_back_and_says_so(app, model, package, stage, refused, working,
     done = app.run(
         {"verb": "words", "text": text},
         {"verb": "fallbacks"},
+        {"verb": "words", "text": "Another text, which is long"},
         refuses=lambda verb, *which: verb == stage and which in refused,
     )
-    found, notices = done.results
+    found, notices, _ = done.results
     assert found == gl.next_words(model, package, text)
     assert notice in notices[-1] and notice in done.output
-    assert {function for function, _ in done.steps[0].calls} == working
+    assert {function for function, _ in done.steps[2].calls} == working
+
+
+@watched
+def test_the_model_is_compiled_at_the_first_launch_alone(app):
+    shutil.rmtree(app.folder / "caches", ignore_errors=True)
+    launches = [app.run({"verb": "words", "text": "a"}).steps[0] for _ in range(2)]
+    assert [launch.compiles for launch in launches] == [1, 0]
 
 
 @watched

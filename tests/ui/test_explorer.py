@@ -3,10 +3,13 @@ import html
 import re
 
 import pytest
-from support import POST_SHAPES, checkpoint, refused, wait_for
+from support import POST_SHAPES, TINY, checkpoint, refused, wait_for
 
 import gptlab as gl
-from gptlab.ui.fields import OWN_CHECKPOINT, SMOLLM2
+from gptlab.ui.explorer.explorer import _by_path
+from gptlab.ui.explorer.form import OWN_CHECKPOINT
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture
@@ -45,6 +48,7 @@ def test_the_posts_readings_count_in_the_preview(explorer):
     assert verdict(shown) == "does not fit" and "227.0 MB reported" in shown
 
 
+@pytest.mark.slow
 def test_the_presets_have_their_checkpoints_sizes(explorer, distilgpt2, smollm2):
     for model in (distilgpt2, smollm2):
         choose(explorer, preset=str(model))
@@ -85,6 +89,9 @@ def test_every_width_has_heads_that_suit_it(explorer, preset):
         ({"strategy": "enumerated", "lengths": "0, 10"}, "at least 1"),
         ({"strategy": "enumerated", "lengths": "10, 2000"}, "n_positions"),
         ({"strategy": "enumerated", "lengths": "<b>"}, "&lt;b&gt;"),
+        ({"strategy": "enumerated", "lengths": "128, 512, 1,024"}, "unclear"),
+        ({"strategy": "enumerated", "lengths": "64,1,024"}, "unclear"),
+        ({"strategy": "buckets", "lengths": "16, 10,240"}, "unclear"),
         ({"strategy": "range", "default": "600"}, "at most 64"),
         ({"vocab_size": 20}, "outside the vocabulary"),
         ({"budget": "watch"}, "is unknown"),
@@ -108,7 +115,11 @@ def test_runs_pile_up_reproduce_export_and_go(explorer, tmp_path, monkeypatch):
     exec(html.unescape(lines), names := {})
     assert names["study"].runs[0].logits == explorer.study.runs[1].logits
 
-    explorer._buttons["Remove"].click()
+    for _ in range(2):  # a double click
+        explorer._buttons["Remove"].click()
+    assert explorer.study.table()["shape"].tolist() == ["static 4"]
+    for name in ("Clear", "Clear", "Undo"):
+        explorer._buttons[name].click()
     assert explorer.study.table()["shape"].tolist() == ["static 4"]
     explorer._buttons["Export report"].click()
     explorer._buttons["Export report"].click()
@@ -121,11 +132,15 @@ def test_a_named_explorer_keeps_its_form_and_runs_until_cleared(tmp_path):
     first = gl.Explorer(tmp_path / "explorer.json")
     shown = small(first, preset="A small Llama", n_embd=48, n_head=3, kv_cache=True, length=8)
     asyncio.run(first.run())
+    _by_path.clear()  # as a new kernel would
     second = gl.Explorer(tmp_path / "explorer.json")
+    assert second is not first
     assert second._form.request == first._form.request and shown != second._preview.value
     assert second.study.runs == first.study.runs == gl.Study.load(tmp_path / "explorer.json").runs
     second._buttons["Clear"].click()
-    assert not gl.Explorer(tmp_path / "explorer.json").study
+    assert not gl.Study.load(tmp_path / "explorer.json")
+    second._buttons["Undo"].click()
+    assert gl.Study.load(tmp_path / "explorer.json").runs == first.study.runs
 
 
 def test_a_file_that_is_no_study_is_left_alone(tmp_path):
@@ -147,6 +162,47 @@ def test_a_checkpoint_of_any_family_is_read_and_run(explorer, tmp_path):
 def test_a_checkpoint_that_cannot_be_read_is_explained(explorer, tmp_path):
     choose(explorer, preset=OWN_CHECKPOINT, checkpoint=str(tmp_path))
     wait_for(lambda: "config.json" in explorer._background.status.value)
+    choose(explorer, budget="60")
+    assert "config.json" not in explorer._background.status.value
+
+    TINY.reference().save_pretrained(tmp_path)
+    explorer._form.fields["checkpoint"]._handle_custom_msg({"event": "submit"}, [])
+    wait_for(lambda: "Read the config" in explorer._background.status.value)
+
+
+def test_a_list_of_lengths_needs_no_spaces(explorer):
+    choose(explorer, strategy="buckets", lengths="64,128,256")
+    assert explorer._form.shape == gl.Buckets([64, 128, 256])
+
+
+def test_a_model_that_is_passed_runs_whatever_the_form_says(explorer):
+    choose(explorer, preset=SMOLLM2, kv_cache=True)
+    asyncio.run(explorer.run([gl.Range(1, 8)], TINY))
+    (run,) = explorer.study.runs
+    assert (run.request.model, run.error) == (TINY, None)
+
+
+def test_the_page_opens_with_the_model_that_ran_last(explorer, tmp_path):
+    asyncio.run(explorer.run([gl.Static(8)], TINY))
+    assert "these weights are random" in explorer._page()[1]["text/html"]
+    asyncio.run(explorer.run([gl.Static(8)], checkpoint(tmp_path / "mine", "llama")))
+    answer = explorer._page()[1]["text/html"]
+    assert "<h3>mine, in 48 MB" in answer and "random" not in answer
+
+
+def test_running_the_cell_again_keeps_the_run_the_form_and_the_advice(tmp_path):
+    first = gl.Explorer(tmp_path / "explorer.json")
+    small(first)
+    running = first._suggest()
+    again = gl.Explorer(tmp_path / "explorer.json")
+    running.result()
+    assert "The best for these sizes" in str(gl.Explorer(tmp_path / "explorer.json")._page())
+    running = again._start([gl.Static(4)])
+    choose(gl.Explorer(tmp_path / "explorer.json"), budget="77")
+    running.result()
+    _by_path.clear()
+    reopened = gl.Explorer(tmp_path / "explorer.json")
+    assert (reopened._form["budget"], len(reopened.study)) == ("77", 2)
 
 
 def test_a_prompt_keeps_its_spaces(explorer):
@@ -159,4 +215,7 @@ def test_suggest_sets_the_form_and_runs_the_best(explorer):
     explorer._suggest().result()
     form = explorer._form
     assert (form.shape, form["logits"], form["target"]) == (gl.Static(64), "last", "")
-    assert "the best is static 64" in str(explorer._page()) and len(explorer.study) == 1
+    assert (
+        "The best for these sizes is GPT-2, 16 wide" in str(explorer._page())
+        and len(explorer.study) == 1
+    )

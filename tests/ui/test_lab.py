@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 from support import TINY, jupyter_server
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=120_000)
 
 
@@ -56,6 +57,15 @@ def enter(page, label, text):
     field.press("Tab" if label == "Prompt" else "Enter")
 
 
+def run_the_first_cell(page):
+    prompt = page.locator(".jp-CodeCell .jp-InputPrompt").first
+    before = prompt.inner_text()
+    prompt.click()
+    menu(page, "Run", "Run Selected Cell and Do not Advance")
+    if before != "[1]:":
+        expect(prompt).not_to_have_text(re.compile(rf"\*|{re.escape(before)}"))
+
+
 def curves(page):
     return page.locator(".js-plotly-plot").first.locator(".scatterlayer .js-line")
 
@@ -65,9 +75,17 @@ def says(page, text):
 
 
 def heights(page):
-    """Of the plots, each of which must fill its output's width and have room for its drawing."""
-    page.wait_for_timeout(1000)  # plotly puts off a resize, so a plot looks right at first
-    sizes = page.locator(".js-plotly-plot").evaluate_all(
+    """Return the plots' heights, once each fills its output's width and has room to be drawn."""
+    for _ in range(10):  # A busy machine can take seconds to resize them.
+        page.wait_for_timeout(1000)  # Plotly puts off a resize, so a plot looks right at first.
+        sizes = plot_sizes(page)
+        if sizes and all(drawing == pytest.approx(room, abs=2) for room, drawing in sizes):
+            return [height for (_, height), _ in sizes]
+    pytest.fail(f"The drawings do not match their rooms: {sizes}")
+
+
+def plot_sizes(page):
+    return page.locator(".js-plotly-plot").evaluate_all(
         """plots => plots.map(plot => {
             const drawing = plot.querySelector(".main-svg").getBoundingClientRect();
             const output = plot.closest(".jp-OutputArea-output");
@@ -75,10 +93,6 @@ def heights(page):
             return [[width, plot.offsetHeight], [drawing.width, drawing.height]];
         })"""
     )
-    assert sizes
-    for room, drawing in sizes:
-        assert drawing == pytest.approx(room, abs=2)
-    return [height for (_, height), _ in sizes]
 
 
 @contextmanager
@@ -124,7 +138,8 @@ def test_the_posts_packages_have_their_verdicts_and_no_table_is_cut(page):
 
 
 def test_moving_the_width_changes_the_bar_and_the_verdict_with_no_conversion(page, cache):
-    verdict, layers = page.locator(".gptlab-verdict"), page.locator(".gptlab-part[title=layers]")
+    verdict = page.locator(".gptlab-verdict").first
+    layers = page.locator(".gptlab-part[title=weights]").first
     expect(verdict).to_contain_text("Fits 48 MB")
     before, converted = layers.bounding_box()["width"], list(cache.glob("*/gpt2_n_embd_[4-9]*_6_*"))
     slider = page.locator(".widget-slider:has(label:text-is('Width'))")
@@ -196,7 +211,7 @@ def test_after_a_reload_run_draws_new_plots(page):
     says(page, "10,736,064 random parameters")
     press(page, "Run")
     expect(curves(page)).to_have_count(4)
-    says(page, "Logits of gpt2 192w 2l 6h 768i")
+    says(page, "Logits of GPT-2, 192 wide, 2 layers")
     before = heights(page)  # which an export must not have spoilt
     with in_another_tab(page):
         pass
@@ -212,11 +227,61 @@ def test_the_form_and_the_runs_outlast_the_kernel(page):
     expect(curves(page)).to_have_count(4)
 
 
+def test_without_its_kernel_the_page_says_to_run_the_cell(page):
+    note = page.get_by_text("to bring back its controls")
+    expect(note).to_be_hidden()
+    menu(page, "File", "Save Notebook")
+    expect(page.get_by_text("Saving completed")).to_be_visible()
+    menu(page, "Kernel", "Restart Kernel…")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    expect(page.get_by_text("| Idle")).to_be_visible()
+    page.reload()
+    expect(note).to_be_visible()
+    expect(page.get_by_text("Error displaying widget").first).to_be_hidden()
+    run_the_first_cell(page)
+    expect(curves(page)).to_have_count(4)
+    expect(note).to_be_hidden()
+
+
+def test_a_double_click_removes_one_run_and_undo_brings_runs_back(page):
+    page.locator("button.jupyter-button:text-is('Remove')").dblclick()
+    expect(curves(page)).to_have_count(3)
+    page.locator("button.jupyter-button:text-is('Clear')").dblclick()
+    says(page, "No runs yet.")
+    for count in (3, 4):
+        press(page, "Undo")
+        expect(curves(page)).to_have_count(count)
+
+
+def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
+    slide(page, "Layers", 12)
+    says(page, "192 wide, 12 layers")
+    press(page, "Run")
+    says(page, "Converting")
+    run_the_first_cell(page)
+    enter(page, "Budget", "60")
+    expect(curves(page)).to_have_count(5)
+    run_the_first_cell(page)
+    expect(page.get_by_label("Budget", exact=True)).to_have_value("60")
+    enter(page, "Budget", "keyboard")
+    press(page, "Remove")
+    expect(curves(page)).to_have_count(4)
+
+
+def test_no_button_is_cut_off_in_a_narrow_window(page):
+    window = page.viewport_size
+    page.set_viewport_size(window | {"width": 900})
+    heights(page)
+    for button in page.locator("button.jupyter-button").all():
+        expect(button).to_be_in_viewport(ratio=1)
+    page.set_viewport_size(window)
+
+
 def test_a_report_says_what_ran_and_not_what_the_form_says_now(page, server, offline):
     slide(page, "Layers", 37)
-    says(page, "192w 37l")
+    says(page, "192 wide, 37 layers")
     text = offline(exported_by_the_explorer(page, server)).inner_text("body")
-    assert "192w 2l" in text and "37l" not in text and "n_layer=37" not in text
+    assert "192 wide, 2 layers" in text and "37 layers" not in text and "n_layer=37" not in text
 
 
 def test_a_run_can_be_cancelled(page):
@@ -231,17 +296,21 @@ def test_advice_goes_when_the_model_changes(page):
     slide(page, "Layers", 1)
     says(page, "10,291,200 random parameters")
     press(page, "Suggest")
-    says(page, "For the sizes of gpt2 192w 1l 6h 768i, the best is static 64")
+    says(page, "The best for these sizes is GPT-2, 192 wide, 1 layer (static 64")
     says(page, "Done.")
+    run_the_first_cell(page)
+    says(page, "The best for these sizes")
     slide(page, "Layers", 3)
-    expect(page.get_by_text("the best is static 64")).to_have_count(0)
+    expect(page.get_by_text("The best for these sizes")).to_have_count(0)
 
 
 def test_a_failed_run_says_so_and_why(page, tmp_path):
-    TINY.reference().save_pretrained(tmp_path)
-    (tmp_path / "model.safetensors").write_bytes(b"cut short")
     pick(page, "Model", "Another checkpoint…")
     enter(page, "Checkpoint", str(tmp_path))
+    says(page, "Failed: ")
+    TINY.reference().save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    page.get_by_label("Checkpoint", exact=True).press("Enter")
     says(page, "Read the config of")
     press(page, "Run")
     says(page, "Failed: Cannot read the weights")

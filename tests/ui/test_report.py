@@ -1,40 +1,40 @@
+import re
 from dataclasses import replace
 
 import nbformat
 import pytest
-from support import MARKUP, ROOT, refused, with_tokenizer
+from IPython import InteractiveShell
+from support import MARKUP, ROOT, TINY, refused, slow, with_tokenizer
 
 import gptlab as gl
 from gptlab import cli
 from gptlab.files import MB
-from gptlab.study.run import Label
+from gptlab.measurement.identity import Label
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("0*.ipynb"))
-FOLDERS = {"04_fit_a_budget": "keyboard/*.mlpackage", "05_android": "android/*int8.pte"}
+FOLDERS = {
+    "04_fit_a_budget": ("app", 200),
+    "05_android": ("android", 200),
+    "08_keyboard": ("keyboard", 48, 15),
+}
+
+
+def test_the_readme_lists_the_notebooks_that_there_are():
+    listed = re.findall(r"\]\(notebooks/(.+?)\)", (ROOT / "README.md").read_text())
+    assert sorted(set(listed)) == [path.name for path in NOTEBOOKS]
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
-def test_every_notebook_runs_and_draws_offline(notebook, tmp_path, offline, request, monkeypatch):
+def test_every_notebook_says_how_long_it_takes_and_has_no_outputs(notebook):
     cells = nbformat.read(notebook, 4).cells
     assert "\n*Takes about " in cells[0].source and "Sanitize HTML output" in cells[-1].source
     assert not any(cell.get("outputs") for cell in cells)
-    if notebook.stem == "05_android":
-        request.getfixturevalue("distilgpt2")
-    else:
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    if notebook.stem == "04_fit_a_budget":  # a tiny stand-in spares minutes of calibration
-        folder = tmp_path / "distilbert/distilgpt2"
-        with_tokenizer(folder, model_type="gpt2", max_position_embeddings=128)
-    run_notebook(notebook, tmp_path, offline)
 
 
-@pytest.mark.slow
-def test_notebook_04_ends_with_distilgpt2_in_a_keyboard(distilgpt2, tmp_path, offline):
-    text = run_notebook(ROOT / "notebooks/04_fit_a_budget.ipynb", tmp_path, offline)
-    assert "On a device, try" in text and "tomorrow" in text
-
-
-def run_notebook(notebook, tmp_path, offline):
+@pytest.mark.parametrize(
+    "notebook", [NOTEBOOKS[0], *map(slow, NOTEBOOKS[1:])], ids=lambda p: p.stem
+)
+def test_a_notebook_runs_and_draws_offline(notebook, tmp_path, offline):
     (copy := tmp_path / notebook.name).write_bytes(notebook.read_bytes())
     report = tmp_path / "report.html"
     assert cli.main(["report", str(copy), "-o", str(report)]) == 0
@@ -44,9 +44,38 @@ def run_notebook(notebook, tmp_path, offline):
     assert page.locator(".plotly-graph-div:has(.main-svg)").count() == plots > 0
     assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
     assert " failed." not in page.inner_text("body")
-    if exported := FOLDERS.get(notebook.stem):
-        assert list(tmp_path.glob(exported)) and list(tmp_path.rglob("tokenizer.json"))
-    return page.inner_text("body")
+    if folder := FOLDERS.get(notebook.stem):
+        assert gl.check(tmp_path / folder[0], *folder[1:]).verdict == "fits"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("notebook", NOTEBOOKS[1:], ids=lambda path: path.stem)
+def test_a_notebooks_cells_run_on_tiny_models(notebook, tmp_path, monkeypatch, capsys):
+    """They run in this process, whose workers have started already, and without the extras."""
+    post = (ROOT / "data/post_readings.csv").read_text()
+    (tmp_path / "post_readings.csv").write_text(post.replace("gpt2 192w 1l 6h 768i", "gpt2"))
+    trained = with_tokenizer(tmp_path / "trained", model_type="gpt2", max_position_embeddings=512)
+    monkeypatch.setattr(gl, "GPT2", lambda **_: TINY.replace(n_positions=512))
+    monkeypatch.setattr(gl, "from_pretrained", lambda _: trained)
+    trim, lines = gl.trim, ["See you in the rain", "The wind came"] * 9
+    monkeypatch.setattr(gl, "trim", lambda *given, vocab_size, **named: trim(*given, 300, **named))
+    (tmp_path / "mine.txt").write_text("\n".join(lines))
+    monkeypatch.setattr("gptlab.formats.base.find_spec", lambda _: None)
+    monkeypatch.chdir(tmp_path)
+    shell = InteractiveShell.instance()
+    try:
+        for cell in nbformat.read(notebook, 4).cells:
+            if cell.cell_type == "code":
+                source = cell.source.replace("my_file = None", "my_file = 'mine.txt'")
+                shell.run_cell(source).raise_error()
+        if notebook.stem == "08_keyboard":
+            box, (first, *_) = shell.user_ns["box"], shell.user_ns["buttons"]
+            box.value = "See you in the r"
+            first.click()
+            assert box.value == "See you in the rain "
+    finally:
+        InteractiveShell.clear_instance()
+    assert "Traceback" not in capsys.readouterr().out  # as IPython prints for a failed display
 
 
 def test_a_studys_report_is_whole_and_says_where_it_came_from(study, tmp_path, offline):

@@ -16,7 +16,7 @@ OPTIONS = {"kv_cache": True, "prefill": 32, "logits": "last", "weights": "int8"}
 LIBRARIES = (
     "transformers.models.gpt2.modeling_gpt2",
     "transformers.models.llama.modeling_llama",
-    "gptlab.runtimes.executorch",
+    "gptlab.formats.executorch.runtime",
     "executorch.extension.llm.runner",
 )
 
@@ -79,10 +79,10 @@ def compare(model: Any, path: Path) -> list[Figures]:
 
 def _memory(load: Any, files: list[Path]) -> int:
     """The most that loading and generating take, tokenizer and all, under gptlab's own probe."""
-    from gptlab.probe import sampler
+    from gptlab.measurement import probe
 
-    profile = sampler.probing(workers.Profile(LIBRARIES))
-    curve, error = sampler.Sampler(files, None).follow(profile, load, PROMPT, NEW_TOKENS)
+    profile = probe.probing(workers.Profile(LIBRARIES))
+    curve, error = probe.Sampler(files, None).follow(profile, load, PROMPT, NEW_TOKENS)
     if error:
         sys.exit(error)
     return max(phase.peak + (phase.mapped or 0) for phase in curve)

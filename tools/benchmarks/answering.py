@@ -1,10 +1,9 @@
-"""How soon a question is answered, with nothing converted."""
+"""How soon a question is answered."""
 
 import gptlab as gl
-from benchmarks.common import Figures, seconds, warm_up
-from gptlab.ui.fields import SMOLLM2
+from benchmarks.common import CHECKPOINTS, Figures, model_named, seconds, warm_up
 
-TARGET = 0.3  # seconds
+TARGET = 0.1  # seconds
 
 
 def answer(_: str) -> list[Figures]:
@@ -16,7 +15,7 @@ def answer(_: str) -> list[Figures]:
         options = {"kv_cache": True, "prefill": 32}
         estimates.append(seconds(lambda m=model, o=options: gl.estimate(m, gl.Static(4096), **o)))
     fields = gl.Explorer()._form.fields
-    for name, value in {"preset": SMOLLM2, "length": 2048, "kv_cache": True}.items():
+    for name, value in {"preset": CHECKPOINTS["SmolLM2"], "length": 2048, "kv_cache": True}.items():
         fields[name].value = value
     changes = [
         seconds(lambda width=width: setattr(fields["n_embd"], "value", width))
@@ -27,3 +26,18 @@ def answer(_: str) -> list[Figures]:
         "from a slider's change to its figure, s": max(changes),
     }
     return [dict.fromkeys(ours, TARGET), ours]
+
+
+def advising(name: str) -> list[Figures]:
+    """The other side also converts, measures and scores the compressions that cannot win."""
+    model, advice = model_named(name), []
+    model.checkpoint.weight_files()  # the download is not timed
+    warm_up()
+    ours = seconds(lambda: advice.append(gl.advise(model, 400, 256, "iOS18")))
+
+    def the_others() -> None:
+        for request in (each.request for each in advice[0].candidates if not each.run):
+            gl.compare(model, [request.shape], **request.arguments)
+            gl.quality(model, gl.convert(model, gl.Static(128), weights=request.options.weights))
+
+    return [{"s": ours + seconds(the_others)}, {"s": ours}]

@@ -17,6 +17,7 @@ MB = 2**20
 CHECKPOINTS = {
     "distilgpt2": "distilbert/distilgpt2",
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "Pythia-31M": "EleutherAI/pythia-31m",
 }
 
 

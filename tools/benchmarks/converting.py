@@ -8,7 +8,7 @@ from typing import Any
 
 import gptlab as gl
 from benchmarks.common import MB, Figures, MemoryWatch, model_named, seconds, warm_up
-from gptlab.export import cache
+from gptlab import cache
 
 SHAPES = [gl.Static(64), gl.Range(1, 64), gl.Range(1, 512), gl.Enumerated(range(10, 61, 10))]
 CONVERTED, VERIFIED = "converted, s", "converted, measured and verified, s"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gptlab as gl
 from benchmarks.common import Figures, seconds
-from gptlab.study.run import Label
+from gptlab.measurement.identity import Label
 
 TINY = gl.GPT2(32, 2, 2, vocab_size=2000)
 

@@ -53,7 +53,7 @@ def memory_raw(name: str) -> Figures:
     """transformers under gptlab's own probe, with its checkpoint counted if it stays mapped."""
     import torch
 
-    from gptlab.probe import sampler
+    from gptlab.measurement import probe
 
     model = model_named(name)
 
@@ -64,11 +64,11 @@ def memory_raw(name: str) -> Figures:
         def predict(self, function: str, ids: Any) -> None:
             self.reference(ids, use_cache=False)
 
-    profile = sampler.probing(workers.Profile(("transformers.models.gpt2.modeling_gpt2",)))
+    profile = probe.probing(workers.Profile(("transformers.models.gpt2.modeling_gpt2",)))
     figures = {}
     for length in (64, 512):
-        probe = sampler.Sampler(model.checkpoint.weight_files(), None)
-        curve, error = probe.follow(profile, Eager, "", torch.arange(length)[None])
+        sampler = probe.Sampler(model.checkpoint.weight_files(), None)
+        curve, error = sampler.follow(profile, Eager, "", torch.arange(length)[None])
         if error:
             sys.exit(error)
         taken = max(phase.peak + (phase.mapped or 0) for phase in curve)

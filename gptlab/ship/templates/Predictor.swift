@@ -21,15 +21,36 @@ public struct PackageLayout: Codable, Sendable {
     public var longest: Int { lengths[lengths.count - 1] }
 }
 
+/// Some of the logits that the package gave for a short prompt when it was exported.
+public struct RecordedAnswer: Codable, Sendable {
+    let ids: [Int32]
+    let tokens: [Int]
+    let logits: [Float]
+
+    /// Rounding moves logits by about a hundredth of their spread, and a lost cache by far more.
+    fileprivate func matches(_ row: [Float]) -> Bool {
+        func spread(_ values: [Float]) -> Float {
+            let mean = values.reduce(0, +) / Float(values.count)
+            return values.reduce(0) { $0 + ($1 - mean) * ($1 - mean) }.squareRoot()
+        }
+        return spread(zip(tokens, logits).map { row[$0] - $1 }) <= 0.1 * spread(logits)
+    }
+}
+
 public enum PredictorError: Error {
     case promptDoesNotFit, needsIOS18, noLogits, tokenOutsideVocabulary
+}
+
+/// Core ML ran the model and threw nothing, but its logits were wrong.
+public struct WrongAnswer: LocalizedError {
+    public var errorDescription: String? { "Its answer is not the one that was recorded at export." }
 }
 
 /// Reads only what is new in each prompt, and answers as a fresh start would.
 ///
 /// Its calls block, and it is for one thread at a time. A function is loaded when it is first used.
 public final class Predictor {
-    /// What Core ML refused, and what is used in its place.
+    /// What Core ML refused or got wrong, and what is used in its place.
     public private(set) var fallbacks: [String] = []
     public let layout: PackageLayout
 
@@ -39,6 +60,10 @@ public final class Predictor {
 
     private let url: URL
     private let allowsFallback: Bool
+    private let answer: RecordedAnswer?
+    private let keptCopy: URL?
+    /// The functions that have given the recorded answer on these compute units.
+    private var checked: Set<String?> = []
     private var computeUnits: MLComputeUnits
     private var usesPrefill: Bool
     private var compiledCopy: URL?
@@ -54,10 +79,11 @@ public final class Predictor {
         let cause: Error
     }
 
-    /// `url` is the `.mlmodelc` that Xcode builds, or else an `.mlpackage` to compile on first use.
+    /// `url` is an `.mlmodelc`, or else an `.mlpackage` to compile on first use. The compiled model
+    /// stays at `keptCopy`, if that is given, where the next launch finds it and Core ML's cache for it.
     public init(
         url: URL, layout: PackageLayout, computeUnits: MLComputeUnits = .all,
-        allowsFallback: Bool = true
+        allowsFallback: Bool = true, answer: RecordedAnswer? = nil, keptCopy: URL? = nil
     ) throws {
         if layout.isStateful || !layout.functions.isEmpty {
             guard #available(iOS 18, macOS 15, *) else { throw PredictorError.needsIOS18 }
@@ -66,11 +92,13 @@ public final class Predictor {
         self.layout = layout
         self.computeUnits = computeUnits
         self.allowsFallback = allowsFallback
+        self.answer = answer
+        self.keptCopy = keptCopy
         usesPrefill = layout.chunk > 1
     }
 
     deinit {
-        if let copy = compiledCopy { try? FileManager.default.removeItem(at: copy) }
+        if let copy = compiledCopy, copy != keptCopy { try? FileManager.default.removeItem(at: copy) }
     }
 
     /// The logits of the token that follows `ids`.
@@ -81,7 +109,10 @@ public final class Predictor {
         guard ids.allSatisfy({ (0..<layout.vocabSize).contains(Int($0)) }) else {
             throw PredictorError.tokenOutsideVocabulary
         }
-        return try withFallbacks { try layout.isStateful ? throughCache(ids) : wholePrompt(ids) }
+        return try withFallbacks {
+            try check(withPrefill: ids.count > Predictor.fewTokens)
+            return try layout.isStateful ? throughCache(ids, inChunks: usesPrefill) : wholePrompt(ids)
+        }
     }
 
     /// Loads every function now, so that no later call waits for one.
@@ -90,6 +121,7 @@ public final class Predictor {
             let buckets: [String?] = layout.functions
             for function in buckets.isEmpty ? [nil] : buckets { _ = try model(function) }
             if usesPrefill { _ = try model(Predictor.prefill) }
+            try check(withPrefill: true)
         }
     }
 
@@ -120,14 +152,14 @@ public final class Predictor {
     }
 
     /// Rewinds to the prefix that `ids` shares with the last prompt, and reads on from there.
-    private func throughCache(_ ids: [Int32]) throws -> [Float] {
+    private func throughCache(_ ids: [Int32], inChunks: Bool) throws -> [Float] {
         let shared = zip(cached, ids).prefix { $0 == $1 }.count
         var done = min(shared, ids.count - 1)
         if done == 0 { forget() }
         var logits: [Float] = []
         while done < ids.count {
             try Task.checkCancellation()
-            let isChunk = usesPrefill && ids.count - done > Predictor.fewTokens
+            let isChunk = inChunks && ids.count - done > Predictor.fewTokens
             let size = isChunk ? layout.chunk : 1
             let start = min(done, layout.longest - size)  // a chunk cannot hang over the end
             let end = min(start + size, ids.count)
@@ -144,8 +176,27 @@ public final class Predictor {
         return logits
     }
 
+    /// The last token is repeated. The row of token 0 may be all zeros, which can give NaN.
     private func padded(_ ids: ArraySlice<Int32>, to length: Int) -> [Int32] {
-        Array(ids) + Array(repeating: 0, count: length - ids.count)
+        Array(ids) + Array(repeating: ids.last!, count: length - ids.count)
+    }
+
+    /// A cache that loses what is written to it throws nothing, so each function is tried once.
+    private func check(withPrefill: Bool) throws {
+        guard let answer = answer else { return }
+        let functions = withPrefill && usesPrefill ? [nil, Predictor.prefill] : [nil]
+        let alreadyRead = cached
+        for function in functions where !checked.contains(function) {
+            forget()
+            // The last token goes to the default function, which must see what the others left.
+            if function != nil { _ = try throughCache(answer.ids.dropLast(), inChunks: true) }
+            let row = try layout.isStateful ? throughCache(answer.ids, inChunks: false) : wholePrompt(answer.ids)
+            forget()
+            guard answer.matches(row) else { throw Refusal(function: function, cause: WrongAnswer()) }
+            checked.insert(function)
+        }
+        // A chunk rounds differently, so the few tokens that the check displaced are read singly again.
+        if cached != alreadyRead { _ = try throughCache(alreadyRead, inChunks: false) }
     }
 
     // MARK: Core ML
@@ -160,13 +211,30 @@ public final class Predictor {
                 throw PredictorError.noLogits
             }
             guard let row = row else { return [] }
-            if logits.shape[0].intValue == 1 {
-                return MLShapedArray<Float>(converting: logits).scalars
-            }
-            // Slower, but converting would copy every row.
-            let columns = 0..<logits.shape[1].intValue
-            return columns.map { logits[[NSNumber(value: row), NSNumber(value: $0)]].floatValue }
+            return floats(in: logits, row: logits.shape[0].intValue == 1 ? 0 : row)
         }
+    }
+
+    /// Reads the bytes itself: `MLShapedArray(converting:)` traps on fp16 before iOS 17, and copies every row.
+    private func floats(in array: MLMultiArray, row: Int) -> [Float] {
+        let start = row * array.strides[0].intValue
+        let step = array.strides[1].intValue
+        let places = stride(from: start, to: start + step * array.shape[1].intValue, by: step)
+        return withExtendedLifetime(array) {
+            let base = array.dataPointer
+            if array.dataType == .float32 {
+                return places.map { base.load(fromByteOffset: 4 * $0, as: Float.self) }
+            }
+            return places.map { widened(base.load(fromByteOffset: 2 * $0, as: UInt16.self)) }
+        }
+    }
+
+    /// An fp16 from its bits, as Intel's Macs and simulators have no `Float16`.
+    private func widened(_ bits: UInt16) -> Float {
+        let sign = UInt32(bits & 0x8000) << 16
+        let rest = UInt32(bits & 0x7FFF) << 13
+        let isFinite = bits & 0x7C00 != 0x7C00
+        return Float(bitPattern: sign | rest | (isFinite ? 0 : 0x7F80_0000)) * 0x1p112
     }
 
     private func predict(_ function: String?, _ input: MLFeatureProvider) throws -> MLFeatureProvider {
@@ -186,7 +254,7 @@ public final class Predictor {
         configuration.computeUnits = computeUnits
         if #available(iOS 18, macOS 15, *) { configuration.functionName = function }
         if url.pathExtension == "mlpackage" && compiledCopy == nil {
-            compiledCopy = try MLModel.compileModel(at: url)
+            compiledCopy = try compile()
         }
         let loaded = try refusable(function) {
             try autoreleasepool {
@@ -195,6 +263,17 @@ public final class Predictor {
         }
         models[function] = loaded
         return loaded
+    }
+
+    private func compile() throws -> URL {
+        let manager = FileManager.default
+        if let kept = keptCopy, manager.fileExists(atPath: kept.path) { return kept }
+        let compiled = try MLModel.compileModel(at: url)
+        guard let kept = keptCopy else { return compiled }
+        let folder = kept.deletingLastPathComponent()
+        try? manager.removeItem(at: folder)  // with the copy of any earlier export
+        try? manager.createDirectory(at: folder, withIntermediateDirectories: true)
+        return (try? manager.moveItem(at: compiled, to: kept)) == nil ? compiled : kept
     }
 
     // MARK: When Core ML refuses
@@ -222,19 +301,24 @@ public final class Predictor {
         guard allowsFallback else { throw refusal.cause }
         let remedy: String
         if refusal.function == Predictor.prefill {
+            forget()
             models[Predictor.prefill] = nil
             usesPrefill = false
-            remedy = "Core ML refused prefill, so prompts are read a token at a time."
+            remedy = "Core ML failed at prefill, so prompts are read a token at a time."
         } else if computeUnits != .cpuOnly {
             unload()
+            checked = []
             usesPrefill = layout.chunk > 1
             computeUnits = computeUnits == .all ? .cpuAndGPU : .cpuOnly
             let units = computeUnits == .cpuOnly ? "the CPU alone" : "the CPU and GPU"
-            remedy = "Core ML refused the model, so it is tried on \(units)."
+            remedy = "Core ML failed to run the model, so it is tried on \(units)."
         } else {
+            // The kept copy may be what is wrong, so the next launch compiles again.
+            if let kept = keptCopy { try? FileManager.default.removeItem(at: kept) }
+            if compiledCopy == keptCopy { compiledCopy = nil }
             throw refusal.cause
         }
-        let notice = "\(remedy) It said: \(refusal.cause.localizedDescription)"
+        let notice = "\(remedy) The reason: \(refusal.cause.localizedDescription)"
         fallbacks.append(notice)
         NSLog("%@", notice)
     }

@@ -9,6 +9,9 @@ struct Step: Decodable {
     let count: Int?
     let temperature: Float?
     let topK: Int?
+    let topP: Float?
+    let messages: [ChatMessage]?
+    let texts: [String]?
     let endToken: Int32?
     let stopAfter: Int?
     let path: String?
@@ -28,9 +31,7 @@ struct OwnTokenizer: TextTokenizer {
     }
 }
 
-let folder = try TextPredictor.tokenizerFolder()
-let tokenizer = OwnTokenizer(inner: try await AutoTokenizer.from(modelFolder: folder))
-let model = try TextPredictor(tokenizer: tokenizer)
+let model = try TextPredictor()
 
 /// Called from the main thread, as a keyboard would.
 @MainActor
@@ -38,6 +39,20 @@ func result(of step: Step) async throws -> Any {
     switch step.verb {
     case "words":
         return try await model.nextWords(after: step.text!, count: step.count ?? 3)
+    case "words with another tokenizer":
+        let folder = try TextPredictor.tokenizerFolder()
+        let tokenizer = OwnTokenizer(inner: try await AutoTokenizer.from(modelFolder: folder))
+        return try await TextPredictor(tokenizer: tokenizer).nextWords(after: step.text!)
+    case "encode":
+        let tokenizer = try MappedTokenizer(folder: URL(fileURLWithPath: step.path!))
+        return step.texts!.map { text in
+            let ids = tokenizer.encode(text)
+            return [ids.map(Int.init), tokenizer.encodePlain(text).map(Int.init), tokenizer.decode(ids).utf8.map(Int.init)]
+        }
+    case "chat":
+        var answer = ""
+        for try await piece in model.generate(after: step.messages!, maxTokens: step.count!) { answer += piece }
+        return answer
     case "cancelled words":
         let task = Task { @MainActor in try await model.nextWords(after: step.text!) }
         task.cancel()
@@ -45,7 +60,7 @@ func result(of step: Step) async throws -> Any {
     case "generate":
         let stream = model.generate(
             after: step.text!, maxTokens: step.count!, temperature: step.temperature ?? 0,
-            topK: step.topK, endToken: step.endToken ?? TextPredictor.endToken
+            topK: step.topK, topP: step.topP, endToken: step.endToken ?? TextPredictor.endToken
         )
         let task = Task {
             var pieces: [String] = []
@@ -60,6 +75,9 @@ func result(of step: Step) async throws -> Any {
         let other = try step.path.map { try Predictor(url: URL(fileURLWithPath: $0), layout: step.layout!) }
         let predictor = try other ?? Predictor()
         return try step.prompts!.map { try predictor.logits(after: $0).map(Double.init) }
+    case "load":
+        try await model.load()
+        return true
     case "unload":
         await model.unload()
         return true

@@ -11,6 +11,8 @@ public struct Reply: Decodable {
     public let ids: [Int]?
     public let text: String?
     public let shape: [Int]?
+    public let strides: [Int]?
+    public let isHalf: Bool?
     public let floats: Data?
 }
 

@@ -13,32 +13,34 @@ open class MLModelConfiguration {
     public init() {}
 }
 
+public enum MLMultiArrayDataType: Sendable {
+    case int32, float16, float32
+}
+
 open class MLMultiArray {
     public let shape: [NSNumber]
-    fileprivate let values: [Float]
+    public let strides: [NSNumber]
+    public let dataType: MLMultiArrayDataType
+    public let dataPointer: UnsafeMutableRawPointer
 
-    fileprivate init(shape: [Int], values: [Float]) {
+    fileprivate init(shape: [Int], strides: [Int], dataType: MLMultiArrayDataType, bytes: [UInt8]) {
         self.shape = shape.map { NSNumber(value: $0) }
-        self.values = values
+        self.strides = strides.map { NSNumber(value: $0) }
+        self.dataType = dataType
+        dataPointer = .allocate(byteCount: bytes.count, alignment: 64)
+        dataPointer.copyMemory(from: bytes, byteCount: bytes.count)
     }
 
     public convenience init<C: Collection>(_ data: C) throws where C.Element: FixedWidthInteger {
-        self.init(shape: [data.count], values: data.map { Float($0) })
+        let bytes = data.map { Int32($0) }.withUnsafeBytes { Array($0) }
+        self.init(shape: [data.count], strides: [1], dataType: .int32, bytes: bytes)
     }
 
-    open subscript(key: [NSNumber]) -> NSNumber {
-        precondition(key.count == shape.count)
-        let index = zip(key, shape).reduce(0) { index, axis in
-            precondition((0..<axis.1.intValue).contains(axis.0.intValue))
-            return index * axis.1.intValue + axis.0.intValue
-        }
-        return NSNumber(value: values[index])
-    }
-}
+    deinit { dataPointer.deallocate() }
 
-public struct MLShapedArray<Scalar: BinaryFloatingPoint> {
-    public let scalars: [Scalar]
-    public init(converting multiArray: MLMultiArray) { scalars = multiArray.values as! [Scalar] }
+    fileprivate var integers: [Int] {
+        (0..<shape[0].intValue).map { Int(dataPointer.load(fromByteOffset: 4 * $0, as: Int32.self)) }
+    }
 }
 
 open class MLFeatureValue {
@@ -96,11 +98,13 @@ open class MLModel {
     private func predict(_ input: MLFeatureProvider, state: String) throws -> MLFeatureProvider {
         var inputs: [String: [Int]] = [:]
         for name in input.featureNames {
-            inputs[name] = input.featureValue(for: name)!.multiArrayValue!.values.map(Int.init)
+            inputs[name] = input.featureValue(for: name)!.multiArrayValue!.integers
         }
         let reply = try ask("predict", ["id": id, "state": state, "inputs": inputs, "pooled": pools > 0])
-        let values = reply.floats!.withUnsafeBytes { Array($0.bindMemory(to: Float.self)) }
-        let logits = MLMultiArray(shape: reply.shape!, values: values)
+        let logits = MLMultiArray(
+            shape: reply.shape!, strides: reply.strides!, dataType: reply.isHalf! ? .float16 : .float32,
+            bytes: Array(reply.floats!)
+        )
         return try MLDictionaryFeatureProvider(dictionary: [reply.text!: logits])
     }
 }

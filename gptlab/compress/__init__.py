@@ -1,0 +1,1 @@
+"""Storing a matrix in fewer bits: schemes, rounding and calibration."""

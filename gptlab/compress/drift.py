@@ -1,0 +1,76 @@
+"""Compare a package's stored weights with the model's, one by one. This runs in a worker.
+
+Compression moves logits as far as some real faults do, so no tolerance on logits can tell the two
+apart. Instead each weight must be a fair rounding of one of the model's. The model then takes the
+rounded values, after which the package must match it as closely as an uncompressed one would.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gptlab.compress.rounding import Weight, tiles
+
+ELEMENTS = 2**19  # compared at a time
+
+
+class Original(NamedTuple):
+    """One of the reference's matrices: a tensor of its own, or some rows of one."""
+
+    tensor: Tensor
+    rows: slice | list[int] = slice(None)
+
+    @property
+    def values(self) -> Tensor:
+        return self.tensor[self.rows]
+
+
+@dataclass
+class Match:
+    fewest_bits: int = 32
+    rounded: list[tuple[Weight, Original]] = field(default_factory=list)
+    wrong: list[str] = field(default_factory=list)
+    folded: list[str] = field(default_factory=list)  # perhaps made from several, or a mask
+
+    def round_model(self) -> None:
+        """Give the reference the package's values. Call `oracle.forget` when done with it."""
+        for stored, original in self.rounded:
+            rows = torch.arange(len(original.tensor))[original.rows]
+            for tile in tiles(original.values, ELEMENTS):
+                original.tensor[rows[tile]] = stored[tile].float()
+
+
+def allowance(bits: int, is_calibrated: bool = False) -> tuple[float, float, float]:
+    """How far rounding may move a whole weight, its worst row and its worst column.
+
+    Each limit is a fraction of the original's size, and about twice the worst in real models.
+    Zeros would give 1, and unrelated values 1.4.
+    """
+    if bits >= 16:
+        return 0.01, 0.01, 0.01
+    if bits >= 8:
+        return 0.1, 0.3, 0.3
+    # A palette may flatten most of a line that holds outliers. Calibration moves errors into the
+    # columns that matter least, on purpose.
+    return 0.5, 0.95, math.inf if is_calibrated else 0.95
+
+
+def is_rounding_of(stored: Weight, original: Tensor, limits: tuple[float, float, float]) -> bool:
+    """Whether `stored` is within an `allowance` of `original`. The sums are of squares."""
+    by_row = torch.zeros(2, len(original))  # the errors, then the sizes
+    by_column = torch.zeros(2, original[0].numel())
+    for rows in tiles(original, ELEMENTS):
+        exact = original[rows].flatten(1)
+        squares = torch.stack([stored[rows].flatten(1) - exact, exact]).square_()
+        by_row[:, rows] = squares.sum(2)
+        by_column += squares.sum(1)
+    sums = [by_row.sum(1), by_row, by_column]
+    return all(_worst_ratio(*pair) <= limit for pair, limit in zip(sums, limits, strict=True))
+
+
+def _worst_ratio(errors: Tensor, sizes: Tensor) -> float:
+    usual = sizes.mean().clamp(min=1e-12)  # a small row is judged against the mean size of a row
+    return math.sqrt((errors / sizes.clamp(min=usual)).max())

@@ -1,0 +1,1 @@
+"""Logs and crash reports from a phone, and what they say about the app."""

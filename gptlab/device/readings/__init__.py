@@ -1,0 +1,1 @@
+"""Tables of memory readings from a phone."""

@@ -1,0 +1,255 @@
+"""`Format`: all that one file format knows. Each folder here has a subclass, in its `format.py`."""
+
+import importlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, ClassVar
+
+from gptlab import workers
+from gptlab.errors import GptlabError, require_choice
+from gptlab.graph.estimate import Estimate, estimate_forward
+from gptlab.spec import Module, Request
+from gptlab.spec.inputs import Arrays, Dimension, InputSpec
+from gptlab.spec.layout import LOGITS, POSITION, PREFILL, ROW, TOKENS, Functions, Layout
+from gptlab.spec.shapes import AnyShape, Buckets, Static
+
+Choice = tuple[AnyShape, dict[str, Any]]  # a shape, and `convert`'s options
+
+COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
+RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
+SCRATCH = "scratch"
+TOKENIZER_REMEDY = "Save the package alone, with `save`, and give the app a tokenizer of its own."
+CHUNK = 32  # tokens of prefill: longer chunks are reported to fail on the Neural Engine
+WORKER_ENVIRONMENT = (
+    ("TQDM_DISABLE", "1"),
+    ("HF_HUB_DISABLE_TELEMETRY", "1"),
+    ("DISABLE_SAFETENSORS_CONVERSION", "1"),  # transformers would ask the hub to convert
+)
+
+
+@contextmanager
+def inferring() -> Iterator[None]:
+    """Run torch on as few threads as a worker has. With more, a busy machine is 20 times slower."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, workers.THREADS))
+    try:
+        with torch.inference_mode():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class Runtime:
+    """A loaded model. Constructing one from a `Loader` is the load; dropping it is the unload."""
+
+    def predict(self, function: str, inputs: Arrays) -> Arrays:
+        """Run a function on inputs that have been checked already."""
+        raise NotImplementedError
+
+    def advance(self, function: str, inputs: Arrays) -> None:
+        """Update the states, for tokens whose logits nobody wants."""
+        self.predict(function, inputs)
+
+    def reset(self) -> None:
+        """Return every state to zeros."""
+
+
+@dataclass(frozen=True)
+class RuntimeKind:
+    """What is known of a runtime without importing it."""
+
+    name: str
+    location: str  # its `Runtime` class, as "module:Class"
+    description: str  # what a figure from it was measured on
+    maps_weights: bool = False  # whether the weights are known to lie outside the footprint
+    is_native: bool = False  # whether it is Apple's own, which compiles and picks processors
+    hidden: tuple[str, ...] = ()  # libraries that would only raise its baseline
+    may_abort: bool = False  # whether it must be kept out of the user's process
+    is_slow: bool = False  # whether a large model takes seconds for each token
+
+    @property
+    def worker(self) -> workers.Profile:
+        return workers.Profile((self.location.partition(":")[0],), self.hidden)
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    runtime: str = "auto"
+    function: str | None = None  # every function is loaded if this is unset
+    compute_units: str | None = None
+    reshape_hint: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("compute_units", COMPUTE_UNITS), ("reshape_hint", RESHAPE_HINTS)):
+            if (value := getattr(self, name)) is not None:
+                value = str(getattr(value, "name", value)).upper()  # coremltools' enums work too
+                require_choice(name, value, choices)
+                object.__setattr__(self, name, value)
+
+
+LOAD_OPTIONS = tuple(item.name for item in fields(LoadOptions))
+
+
+class Format:
+    """The folder of a format also has `write.py`, a runtime and `README.md.j2`."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    suffix: ClassVar[str]
+    platform: ClassVar[str]
+    runtimes: ClassVar[tuple[RuntimeKind, ...]]
+    package_class: ClassVar[Any]  # its subclass of `Package`
+    library: ClassVar[str]  # the distribution that writes it
+    extra: ClassVar[str | None] = None  # that installs the library, if gptlab alone does not
+    hidden: ClassVar[Sequence[str]] = ()  # libraries that its writer would import in vain
+    main: ClassVar[str] = "forward"  # the name of the default function
+    features: ClassVar[tuple[str, ...]] = ()  # of the options and shapes that some format lacks
+    precisions: ClassVar[tuple[str, ...]] = ("fp32",)  # the default is first
+    compressions: ClassVar[dict[str, str]] = {}  # each value of `weights`, and a remark on it
+    targets: ClassVar[tuple[str, ...]] = ()
+    expands_weights: ClassVar[bool] = False  # whether compressed weights may be expanded at load
+    spikes_if_flexible: ClassVar[bool] = False
+    is_quick_to_write: ClassVar[bool] = False
+    has_swift: ClassVar[bool] = False  # whether gptlab's Swift can call it
+    has_compute_units: ClassVar[bool] = False  # whether an app can choose the processors
+    tokenizer: ClassVar[str] = "unknown"  # what an app runs, unless it has gptlab's Swift
+
+    @property
+    def writer(self) -> str:
+        return f"gptlab.formats.{self.name}.write"
+
+    @property
+    def worker(self) -> workers.Profile:
+        """The kind of worker that converts and verifies."""
+        preload = ("transformers.modeling_layers", "transformers.modeling_utils", self.writer)
+        return workers.Profile(preload, tuple(self.hidden), WORKER_ENVIRONMENT)
+
+    def require_installed(self) -> None:
+        if self.extra and not find_spec(self.library.partition("-")[0]):
+            remedy = f"pip install 'gptlab[{self.extra}]'"
+            raise GptlabError(f"{self.title} needs the {self.extra} extra: {remedy}.")
+
+    def claims(self, path: Path) -> bool:
+        """Whether a file is of this format."""
+        return path.suffix == self.suffix
+
+    def settle(self, request: Request) -> Request:
+        """Refuse what this format cannot express, and fill in the options that are unset."""
+        inputs = self.layout(request).inputs
+        for spec in inputs:
+            if reason := self.objection(spec, inputs):
+                raise GptlabError(f"{self.title} cannot take the input {spec.name}: {reason}.")
+        return request
+
+    def objection(self, spec: InputSpec, inputs: tuple[InputSpec, ...]) -> str | None:
+        """Why this format cannot take `spec`, which is one of `inputs`."""
+        if spec.shape is None:
+            return 'it has no dynamic rank, so give a shape or use format="torchscript"'
+        if spec.unbounded:
+            return 'it needs an upper bound, so use a Range for None, or format="torchscript"'
+        return None
+
+    def layout(self, request: Request) -> Layout:
+        """How the file for `request` will be called. Only running a module tells its outputs."""
+        if isinstance(request.model, Module):
+            return Layout({self.main: request.model.inputs}, ())
+        options = request.options
+        gives_last_row = options.logits == "last"
+        return Layout(
+            self.functions(request),
+            (LOGITS,),
+            request.model.vocab_size,
+            tokens=TOKENS,
+            position=POSITION if options.kv_cache or gives_last_row else None,
+            row=ROW if options.prefill and gives_last_row else None,
+            logits=LOGITS,
+            context=request.context,
+            chunk=min(options.prefill or 0, request.context),
+            gives_last_row=gives_last_row,
+            is_known=True,
+        )
+
+    def functions(self, request: Request) -> Functions:
+        """The functions of a language model."""
+
+        def inputs(length: Dimension, *scalars: str) -> tuple[InputSpec, ...]:
+            others = (InputSpec(name, (1,), "int32") for name in scalars)
+            return InputSpec(TOKENS, (length,), "int32"), *others
+
+        shape, options = request.shape, request.options
+        gives_last_row = options.logits == "last"
+        if options.kv_cache:
+            functions = {self.main: inputs(1, POSITION)}
+            if options.prefill:
+                scalars = (POSITION, ROW) if gives_last_row else (POSITION,)
+                functions[PREFILL] = inputs(min(options.prefill, request.context), *scalars)
+            return functions
+        position = [POSITION] if gives_last_row else []
+        if not isinstance(shape, Static | Buckets):
+            return {self.main: inputs(shape, *position)}
+        shorter = {f"length_{length}": inputs(length, *position) for length in shape.lengths[:-1]}
+        return {self.main: inputs(shape.longest, *position)} | shorter
+
+    def write(self, request: Request, folder: Path, *calibrated: Path) -> None:
+        """This runs in a worker. Libraries leave temporary files, so they get their own folder."""
+        writer = importlib.import_module(self.writer)
+        (folder / SCRATCH).mkdir()
+        tempfile.tempdir = str(folder / SCRATCH)
+        try:
+            path = folder / self.file_name(request)
+            writer.write(request, self.layout(request), path, *calibrated)
+        finally:
+            tempfile.tempdir = None
+
+    def file_name(self, request: Request) -> str:
+        """The model, the shape unless it is static 64, and each option that is not the usual."""
+        shape = request.shape.suffix if request.shape and request.shape != Static(64) else ""
+        words = [re.sub(r"[^\w.-]", "_", request.model.stem[:80] + shape[:80], flags=re.ASCII)]
+        for name, value in request.arguments.items():
+            # The suffix tells the format. Either graph can take the other's place in an app.
+            if name in ("format", "graph") or value in (*self.targets[:1], self.precisions[0]):
+                continue
+            if isinstance(value, str):
+                words.append(value)
+            else:
+                words.append(name if value is True else f"{name}_{value}")
+        return "_".join(words) + self.suffix
+
+    def estimate(self, request: Request) -> Estimate:
+        """What gptlab's own graph would need. Unless a format knows more, that is a lower bound."""
+        found = estimate_forward(request, self.layout(request))
+        need = replace(found.need, unknown="what its runtime reserves")
+        return replace(found, need=need)
+
+    def choices(self, length: int, target: str | None) -> list[Choice]:
+        """The ways to take any prompt up to `length` in fixed memory, the fastest first."""
+        return []
+
+    def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
+        """The ids that an app would get from a `tokenizer.json`, which may be mended first."""
+        from tokenizers import Tokenizer
+
+        if not path.exists():  # some tokenizers have only their own library's file
+            return []
+        encoded = Tokenizer.from_file(str(path)).encode_batch(texts, add_special_tokens=False)
+        return [each.ids for each in encoded]
+
+    def runtime_for(self, options: LoadOptions) -> RuntimeKind:
+        """The runtime that `options` ask for. Refuse it if it cannot run here."""
+        self.require_installed()
+        kinds = [kind for kind in self.runtimes if options.runtime in ("auto", kind.name)]
+        if not kinds:
+            refusal = f"The runtime {options.runtime!r} cannot run {self.title} files"
+            names = ", ".join(repr(kind.name) for kind in self.runtimes)
+            raise GptlabError(f"{refusal}: choose one of 'auto', {names}.")
+        if not kinds[0].is_native and (options.compute_units or options.reshape_hint):
+            what = "compute_units and reshape_hint are for the coreml runtime"
+            raise GptlabError(f"{what}, not {kinds[0].name}: leave them unset.")
+        return kinds[0]

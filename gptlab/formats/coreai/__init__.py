@@ -1,0 +1,1 @@
+"""Core AI's `.aimodel`, for iOS 27 and later."""

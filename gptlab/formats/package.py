@@ -1,0 +1,159 @@
+"""`Package`: a file of any format, opened once. `Loader`: how to load one."""
+
+import pkgutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gptlab import cache, files, views, workers
+from gptlab.errors import Findings, GptlabError
+from gptlab.formats.base import Format, LoadOptions, Runtime, RuntimeKind
+from gptlab.graph import Plan
+from gptlab.models import Model, quiet_logging
+from gptlab.spec import Layout, Module, Need, Request, stamps
+
+if TYPE_CHECKING:
+    from gptlab.compress.drift import Match
+
+
+class Package:
+    """A package from `convert` stays in the cache for as long as this object lives."""
+
+    def __init__(self, format: Format, path: Path) -> None:
+        self.format = format
+        self.path = path
+        self.entry: cache.Entry | None = None
+
+    # What each format defines.
+
+    def read(self) -> tuple[Layout, stamps.Stamp | None]:
+        """What the file itself declares, and gptlab's stamp if it has one."""
+        raise NotImplementedError
+
+    # What a format may change.
+
+    def plan(self, length: int | None = None, function: str | None = None) -> Plan:
+        remedy = "gl.estimate gives a language model's totals"
+        raise GptlabError(f"A {self.format.title} file declares no memory to plan: {remedy}.")
+
+    def need(self, function: str | None = None) -> Need:
+        """The need of the function and length that take the most."""
+        return self.plan(function=function).need
+
+    def audit(self) -> Findings:
+        return Findings()
+
+    def remark(self) -> str:
+        """What advice says of a package that it recommends, besides its memory."""
+        return ""
+
+    def match_weights(self, model: Model | Module) -> "Match | None":
+        """Compare the stored weights with the model's. By default, those are rounded again."""
+        if not (self.request and self.request.options.weights and isinstance(model, Model)):
+            return None
+        from gptlab.formats import weights
+
+        return weights.match(model, self.request.options)
+
+    def require_whole(self) -> None:
+        """Refuse a package that has lost some of its bytes, before it is handed on."""
+
+    def loader(self, options: LoadOptions) -> "Loader":
+        kind = self.format.runtime_for(options)
+        return Loader(self, self.layout.only(options.function), kind, options)
+
+    # What all formats share.
+
+    @cached_property
+    def contents(self) -> tuple[Layout, Request | None]:
+        declared, stamp = self.read()
+        if not stamp:
+            return declared, None
+        convention = stamp.convention or self.format.layout(stamp.request)
+        return stamps.with_convention(declared, convention), stamp.request
+
+    @property
+    def layout(self) -> Layout:
+        return self.contents[0]
+
+    @cached_property
+    def request(self) -> Request | None:
+        """`convert` sets the whole request. A stamp has no paths, text or weights in it."""
+        return self.contents[1]
+
+    def damaged(self) -> GptlabError:
+        files.read_bytes(self.path, limit_mb=8192)  # this names a missing file or an LFS pointer
+        return GptlabError(f"{self.path} is cut short or corrupt: copy or convert it again.")
+
+    def save(self, folder: files.AnyPath, *, overwrite: bool = False) -> Path:
+        """Copy the package into `folder`, or to that very path if it has the package's suffix."""
+        if self.entry and not cache.is_whole(self.entry.folder):
+            raise GptlabError(f"The cache's {self.path.name} is damaged: convert it again.")
+        path = files.absolute(folder)
+        path = path if path.suffix == self.path.suffix else path / self.path.name
+        with files.replacing(path, overwrite=overwrite) as draft:
+            files.copy(self.path, draft)
+        return path
+
+    def export(
+        self,
+        folder: files.AnyPath,
+        *,
+        overwrite: bool = False,
+        budget_mb: float | str | None = None,
+        app_mb: float = 0,
+        compute_units: str | None = None,
+        lexicon: Any = None,
+        blocked: Iterable[str] | None = None,
+        study: Any = None,
+    ) -> Path:
+        """Verify the package, and write a folder for an app, whatever its verdict is."""
+        budget = views.folder.Budget.of(budget_mb, app_mb, compute_units, lexicon)
+        return views.folder.export(self, folder, overwrite, budget, lexicon, blocked, study)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"<Package {self.path.name}, {files.megabytes(files.size_of(self.path))} on disk>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lock cannot go to another process, and a module's weights need not."""
+        request = self.request and self.request.without_module_code()
+        return vars(self) | {"entry": None, "request": request}
+
+
+@dataclass(frozen=True)
+class Loader:
+    """A package and the runtime for it. It is light enough to send to a worker."""
+
+    package: Any  # each runtime knows its own format's class
+    layout: Layout  # of the functions to load
+    kind: RuntimeKind
+    options: LoadOptions
+    compiled: Path | None = None
+
+    def load(self) -> Runtime:
+        return self.runtime_class()(self)
+
+    def runtime_class(self) -> Any:
+        with quiet_logging():  # ExecuTorch imports torchao, which complains
+            return pkgutil.resolve_name(self.kind.location)
+
+    @contextmanager
+    def prepared(self) -> Iterator["Loader"]:
+        """Compile the package if the runtime needs that: in a worker, and to a new, cold path."""
+        if not self.kind.is_native:
+            yield self
+            return
+        with tempfile.TemporaryDirectory(prefix="gptlab-") as scratch:
+            ready = replace(self, compiled=Path(scratch, "model.mlmodelc"))
+            workers.call(self.kind.worker, ready.compile)
+            yield ready
+
+    def compile(self) -> None:
+        self.runtime_class().compile(self.package.path, self.compiled)

@@ -1,0 +1,1 @@
+"""TorchScript's `.ptl`, for PyTorch's lite interpreter."""

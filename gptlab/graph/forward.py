@@ -1,0 +1,330 @@
+"""The forward pass of every family, as the ops of one function.
+
+T is the tokens in this call, and L the keys that they may see: the context with a KV cache, and
+otherwise T. C is the width, H the query heads, K the key-value heads, G is H / K, D the width of
+a head, and R the part of it that RoPE rotates. Where T is flexible, a reshape finds it with -1.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gptlab.graph.builder import Builder, Var, activate
+from gptlab.models import Decoder, Part
+from gptlab.spec import Enumerated, Range, Request
+
+MASKED = {"fp16": -3e4, "fp32": -1e30}  # finite, so that no sum or product with it is NaN
+CACHE = "kv_cache"
+
+
+class StoredMatrix(NamedTuple):
+    """A weight of [outputs, inputs], with the vectors that its `Scheme` keeps beside it."""
+
+    values: Var
+    row_scales: Var = None
+    column_scales: Var = None
+    column_means: Var = None
+
+
+class WeightSource(Protocol):
+    """Where a function's constants come from. Constants with one name are stored once."""
+
+    dtype: type[np.floating]
+
+    def matrix(self, part: Part) -> StoredMatrix: ...
+
+    def vector(self, part: Part, kind: str) -> np.ndarray:
+        """A norm's "weight", or any part's "bias"."""
+
+    def table(self, kind: str, windowed: bool = False) -> Var:
+        """A row for each position: the learned "positions", or a field of `Rotation`."""
+
+    def arange(self, end: int) -> Var: ...
+
+    def constant(self, name: str, values: np.ndarray) -> Var: ...
+
+
+class Rotation(NamedTuple):
+    """RoPE for this call's positions, each [T, D]. The sines hold the signs."""
+
+    cos: Var
+    sin: Var
+    cos_change: Var  # the change since position 0, if the keys' bias is rotated separately
+
+
+class Cache:
+    """Every layer's keys and values, in one state: the Neural Engine refuses several."""
+
+    def __init__(self, mb: Builder, state: Var, position: Var) -> None:
+        self.mb = mb
+        self.state = state
+        self.position = position
+        self.values = mb.read_state(input=state)  # [2 × layers, K, L, D]
+
+    def update(self, key: Var, value: Var, layer: int) -> tuple[Var, Var]:
+        """Write this call's keys and values, and return the layer's whole cache."""
+        mb = self.mb
+        new = mb.concat(values=[key, value], axis=0)  # [2, K, T, D]
+        begin = mb.concat(values=[[2 * layer, 0], self.position, [0]], axis=0)
+        end = mb.add(x=begin, y=list(new.shape))
+        # Without the stride and masks that the torch frontend gives, the state is reported lost.
+        masks = dict.fromkeys(["begin_mask", "end_mask", "squeeze_mask"], (False,) * 4)
+        window = {"begin": begin, "end": end, "stride": (1,) * 4, **masks}
+        updated = mb.slice_update(x=self.values, update=new, **window)
+        self.values = mb.coreml_update_state(state=self.state, value=updated)
+        return self._slab(2 * layer), self._slab(2 * layer + 1)
+
+    def _slab(self, index: int) -> Var:
+        end = [index + 1, *self.values.shape[1:]]
+        return self.mb.slice_by_index(x=self.values, begin=[index, 0, 0, 0], end=end)
+
+
+@dataclass
+class Forward:
+    """Calling this adds one function's ops to `mb`, and returns the logits."""
+
+    mb: Builder
+    request: Request
+    decoder: Decoder
+    weights: WeightSource
+    cache: Cache | None = None
+
+    def __call__(
+        self, input_ids: Var, position: Var = None, row: Var = None, kv_cache: Var = None
+    ) -> Var:
+        mb, decoder = self.mb, self.decoder
+        if kv_cache is None:
+            wanted_row = position
+            positions = key_positions = self.offsets(input_ids)  # [T]
+        else:
+            wanted_row = row
+            self.cache = Cache(mb, kv_cache, position)
+            positions = mb.add(x=self.offsets(input_ids), y=position)  # [T]
+            key_positions = self.weights.arange(self.request.context)  # [L]
+
+        kinds = sorted({layer in decoder.windowed_layers for layer in range(decoder.n_layer)})
+        masks = {windowed: self.mask(positions, key_positions, windowed) for windowed in kinds}
+        ropes = {windowed: self.rotation(positions, windowed) for windowed in kinds}
+
+        x = self.embed(input_ids, positions)  # [T, C]
+        for layer in range(decoder.n_layer):
+            windowed = layer in decoder.windowed_layers
+            normed = self.norm(x, Part("attention_norm", layer))
+            y = mb.add(x=x, y=self.attention(normed, layer, masks[windowed], ropes[windowed]))
+            normed = self.norm(x if decoder.parallel_branches else y, Part("mlp_norm", layer))
+            x = mb.add(x=y, y=self.mlp(normed, layer))
+        if wanted_row is not None:
+            x = mb.gather(x=x, indices=wanted_row, axis=0)  # [1, C]
+        return self.head(self.norm(x, Part("final_norm")))
+
+    def embed(self, input_ids: Var, positions: Var) -> Var:
+        mb, decoder = self.mb, self.decoder
+        matrix = self.weights.matrix(Part("embedding"))
+        x = mb.gather(x=matrix.values, indices=input_ids, axis=0)
+        if matrix.row_scales is not None:
+            scales = mb.gather(x=matrix.row_scales, indices=input_ids)
+            x = mb.mul(x=x, y=mb.expand_dims(x=scales, axes=[1]))
+        if matrix.column_scales is not None:
+            x = mb.mul(x=x, y=matrix.column_scales)
+        if matrix.column_means is not None:
+            x = mb.add(x=x, y=matrix.column_means)
+        x = self.scale(x, decoder.embedding_scale)
+        if not decoder.rotary_dim:
+            x = mb.add(x=x, y=mb.gather(x=self.weights.table("positions"), indices=positions))
+        return self.scale(x, decoder.residual_scale)
+
+    def attention(self, x: Var, layer: int, mask: Var, rope: Rotation | None) -> Var:
+        mb, decoder = self.mb, self.decoder
+        query = self.heads(x, Part("query", layer), decoder.n_head)  # [1, H, T, D]
+        key = self.heads(x, Part("key", layer), decoder.n_kv_head)  # [1, K, T, D]
+        value = self.heads(x, Part("value", layer), decoder.n_kv_head)
+        if decoder.norms_heads:
+            query = self.norm(query, Part("query_norm", layer), of_stream=False)
+            key = self.norm(key, Part("key_norm", layer), of_stream=False)
+        if rope:
+            query = self.rotate(query, rope)
+            key = self.rotate(key, rope)
+            if self.rotates_key_bias_separately:
+                key = mb.add(x=key, y=self.key_bias(layer, rope))
+        if self.cache:
+            key, value = self.cache.update(key, value, layer)  # [1, K, L, D]
+
+        # Scaling the query, and not the scores, keeps the product inside fp16's range.
+        depth = layer + 1 if decoder.scales_by_depth else 1
+        query = self.scale(query, decoder.attention_scale / depth)
+        # The G heads that share a key become more rows, so the keys are never repeated.
+        query = self.regroup(query, decoder.n_kv_head)  # [1, K, G × T, D]
+        scores = mb.matmul(x=query, y=key, transpose_y=True, name=f"layer_{layer}_scores")
+        scores = mb.add(x=scores, y=mask, name=f"layer_{layer}_masked")  # [1, K, G × T, L]
+        probabilities = mb.softmax(x=scores, axis=-1, name=f"layer_{layer}_probabilities")
+        mixed = self.regroup(mb.matmul(x=probabilities, y=value), decoder.n_head)  # [1, H, T, D]
+        mixed = mb.transpose(x=mixed, perm=[0, 2, 1, 3])
+        mixed = mb.reshape(x=mixed, shape=[-1, decoder.n_head * decoder.head_dim])  # [T, H × D]
+        return self.join_stream(self.scale(mixed, self.branch_scale), Part("output", layer))
+
+    def mlp(self, x: Var, layer: int) -> Var:
+        mb, name = self.mb, self.decoder.activation
+        hidden = self.linear(x, Part("up", layer))  # [T, inner]
+        if self.decoder.gated:
+            gate = activate(mb, name, self.linear(x, Part("gate", layer)), self.number)
+            hidden = mb.mul(x=gate, y=self.scale(hidden, self.branch_scale))
+        else:
+            hidden = self.scale(activate(mb, name, hidden, self.number), self.branch_scale)
+        return self.join_stream(hidden, Part("down", layer))
+
+    def head(self, x: Var) -> Var:
+        mb, cap = self.mb, self.decoder.logit_cap
+        logits = self.linear(x, self.decoder.head)  # [T or 1, vocab]
+        if cap:
+            logits = self.scale(mb.tanh(x=self.scale(logits, 1 / cap)), cap)
+        options = self.request.options
+        is_fp16 = options.precision == "fp16" and not self.decoder.offset_logits
+        if is_fp16 and options.target == "iOS15":  # iOS 15 has no fp16 outputs
+            logits = mb.cast(x=logits, dtype="fp32")
+        return logits
+
+    # The parts of a layer.
+
+    def linear(self, x: Var, part: Part, bias_scale: float = 1.0) -> Var:
+        mb = self.mb
+        matrix = self.weights.matrix(part)
+        bias = None
+        is_added_later = part.role == "key" and self.rotates_key_bias_separately
+        if part.role in self.decoder.biased and not is_added_later:
+            values = self.weights.vector(part, "bias") * bias_scale
+            bias = self.weights.constant(f"{part}_bias", values)
+        name = "head" if part.layer is None else str(part)
+        scaled = x if matrix.column_scales is None else mb.mul(x=x, y=matrix.column_scales)
+        if matrix.row_scales is None:
+            y = self.product(scaled, matrix.values, bias, name)
+        else:
+            y = mb.mul(x=self.product(scaled, matrix.values, None, name), y=matrix.row_scales)
+            y = y if bias is None else mb.add(x=y, y=bias)
+        if matrix.column_means is not None:
+            y = self.add_offset(y, mb.mul(x=x, y=matrix.column_means))
+        return y
+
+    def add_offset(self, y: Var, terms: Var) -> Var:
+        """Add the sum of each row of `terms` to that row of `y`."""
+        mb = self.mb
+        if self.decoder.offset_logits and self.request.options.precision == "fp16":
+            y = mb.cast(x=y, dtype="fp32")
+            terms = mb.cast(x=terms, dtype="fp32")
+        return mb.add(x=y, y=mb.reduce_sum(x=terms, axes=[-1], keep_dims=True))
+
+    def product(self, x: Var, weight: Var, bias: Var, name: str) -> Var:
+        if bias is None:  # left to itself, coremltools would store zeros for each op
+            outputs = weight.shape[0]
+            bias = self.weights.constant(f"zeros_{outputs}", np.broadcast_to(0.0, outputs))
+        return self.mb.linear(x=x, weight=weight, bias=bias, name=name)
+
+    @property
+    def branch_scale(self) -> float:
+        """A branch takes the stream's scale before its last projection, or else in its norm."""
+        return 1.0 if self.decoder.norms_branches else self.decoder.residual_scale
+
+    def join_stream(self, x: Var, part: Part) -> Var:
+        """A branch's last projection, at the scale of the residual stream."""
+        x = self.linear(x, part, self.branch_scale)
+        if self.decoder.norms_branches:
+            norm = Part(f"{part.role}_norm", part.layer)
+            x = self.norm(x, norm, of_stream=False, gain_scale=self.decoder.residual_scale)
+        return x
+
+    def norm(self, x: Var, part: Part, of_stream: bool = True, gain_scale: float = 1.0) -> Var:
+        mb, decoder, weights = self.mb, self.decoder, self.weights
+        gain = (weights.vector(part, "weight") + decoder.gain_offset) * gain_scale
+        epsilon = decoder.norm_epsilon * (decoder.residual_scale**2 if of_stream else 1)
+        epsilon = self.number(max(epsilon, float(np.finfo(weights.dtype).smallest_subnormal)))
+        if decoder.norm == "layer":
+            gamma = weights.constant(f"{part}_weight", gain)
+            beta = weights.constant(f"{part}_bias", weights.vector(part, "bias"))
+            return mb.layer_norm(x=x, axes=[-1], gamma=gamma, beta=beta, epsilon=epsilon)
+        # Squares overflow fp16 from 256. But [x, -x] has mean 0, so its LayerNorm is x's RMSNorm.
+        both = mb.concat(values=[x, self.scale(x, -1)], axis=-1)
+        gamma = weights.constant(f"{part}_weight", np.tile(gain, 2))
+        normed = mb.layer_norm(x=both, axes=[-1], gamma=gamma, epsilon=epsilon)
+        return mb.split(x=normed, num_splits=2, axis=-1)[0]
+
+    def heads(self, x: Var, part: Part, count: int) -> Var:
+        x = self.mb.reshape(x=self.linear(x, part), shape=[1, -1, count, self.decoder.head_dim])
+        return self.mb.transpose(x=x, perm=[0, 2, 1, 3])  # [1, count, T, D]
+
+    def regroup(self, x: Var, count: int) -> Var:
+        if self.decoder.n_head == self.decoder.n_kv_head:
+            return x
+        return self.mb.reshape(x=x, shape=[1, count, -1, self.decoder.head_dim])
+
+    def rotate(self, x: Var, rope: Rotation) -> Var:
+        """RoPE, which pairs channel i with i + R / 2. Past R, the tables leave a channel as it is.
+
+        The halves swap on an axis of their own: older Neural Engines are reported to overflow in a
+        slice that starts partway along the last.
+        """
+        mb = self.mb
+        count = x.shape[1]
+        width = self.decoder.head_dim
+        half = self.decoder.rotary_dim // 2
+        halves = mb.reshape(x=x, shape=[count, -1, 2, half])  # [count, T × D / R, 2, R / 2]
+        swapped = mb.reshape(x=mb.reverse(x=halves, axes=[2]), shape=[1, count, -1, width])
+        return mb.add(x=mb.mul(x=x, y=rope.cos), y=mb.mul(x=swapped, y=rope.sin))
+
+    @property
+    def rotates_key_bias_separately(self) -> bool:
+        decoder = self.decoder
+        return "key" in decoder.biased and bool(decoder.rotary_dim) and not decoder.norms_heads
+
+    def key_bias(self, layer: int, rope: Rotation) -> Var:
+        """The rotated bias, less its value at position 0. Softmax ignores what all keys share.
+
+        Qwen2's biases can be huge in channels that barely rotate, where fp16 would lose the keys.
+        """
+        mb = self.mb
+        part = Part("key", layer)
+        width = self.decoder.head_dim
+        bias = self.weights.vector(part, "bias").reshape(1, -1, 1, width)
+        straight = self.weights.constant(f"{part}_bias", bias)
+        halves = bias.reshape(-1, 2, self.decoder.rotary_dim // 2)
+        swapped = self.weights.constant(f"{part}_bias_swapped", halves[:, ::-1].reshape(bias.shape))
+        return mb.add(x=mb.mul(x=straight, y=rope.cos_change), y=mb.mul(x=swapped, y=rope.sin))
+
+    # What every layer shares.
+
+    def offsets(self, input_ids: Var) -> Var:
+        """The numbers from 0 to T - 1."""
+        if not isinstance(self.request.shape, Range | Enumerated):
+            return self.weights.arange(input_ids.shape[0])
+        end = self.mb.gather(x=self.mb.shape(x=input_ids), indices=0)
+        return self.mb.range_1d(start=0, end=end, step=1)
+
+    def mask(self, positions: Var, key_positions: Var, windowed: bool) -> Var:
+        """0 for each key that a query sees, and MASKED for the rest: [G × T, L].
+
+        The mask is computed even where T is fixed, as storing it would add T² to each bucket.
+        """
+        mb, decoder = self.mb, self.decoder
+        queries = mb.expand_dims(x=positions, axes=[1])  # [T, 1]
+        hidden = mb.greater(x=key_positions, y=queries)  # [T, L]
+        if windowed:
+            too_old = mb.less_equal(x=key_positions, y=mb.sub(x=queries, y=decoder.window))
+            hidden = mb.logical_or(x=hidden, y=too_old)
+        precision = str(self.request.options.precision)
+        mask = self.scale(mb.cast(x=hidden, dtype=precision), MASKED[precision])
+        groups = decoder.n_head // decoder.n_kv_head
+        return mask if groups == 1 else mb.tile(x=mask, reps=[groups, 1])
+
+    def rotation(self, positions: Var, windowed: bool) -> Rotation | None:
+        def rows(kind: str) -> Var:
+            return self.mb.gather(x=self.weights.table(kind, windowed), indices=positions)
+
+        if not self.decoder.rotary_dim:
+            return None
+        cos_change = rows("cos_change") if self.rotates_key_bias_separately else None
+        return Rotation(rows("cos"), rows("sin"), cos_change)
+
+    def scale(self, x: Var, factor: float) -> Var:
+        return x if factor == 1 else self.mb.mul(x=x, y=self.number(factor))
+
+    def number(self, value: float) -> Any:
+        return self.weights.dtype(value)

@@ -1,0 +1,1 @@
+"""Measuring and verifying packages, and keeping the runs in studies."""

@@ -1,0 +1,196 @@
+"""A set of runs: its table, and its file, which is JSON with a version."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal
+
+import msgspec
+import pandas as pd
+
+from gptlab import files, views
+from gptlab.errors import GptlabError, refusing
+from gptlab.formats import FORMAT_OF_RUNTIME
+from gptlab.measurement.identity import Label
+from gptlab.measurement.run import Run, with_plans
+from gptlab.models import Checkpoint
+from gptlab.spec import Need, shapes, stamps
+
+MEASURED = ("load_peak", "settled", "predict_peak", "mapped", "neural_peak")
+PLANNED = ("planned_weights", "planned_activations", "unexplained")
+MEMORY = {f"{field}_mb": field for field in MEASURED + PLANNED} | {"package_mb": "package_bytes"}
+IDENTITY = ("model", "shape", "runtime", "source")
+TIMES = ("load_ms", "warm_load_ms", "predict_ms")
+NUMBERS = (*TIMES, "max_logit_error", "kl_divergence", "top1_agreement")
+REMARKS = {"error": "error", "note": "remark", "host": "host"}
+FORMAT: Final = "gptlab-study"
+VERSION = 2
+
+
+def settings_in(table: pd.DataFrame) -> list[str]:
+    """The columns of a study's table that hold its runs' settings."""
+    fixed = (*IDENTITY, "length", *MEMORY, *NUMBERS, *REMARKS)
+    return [name for name in table if name not in fixed]
+
+
+class Study:
+    def __init__(self, runs: Iterable[Run] = ()) -> None:
+        self.runs = tuple(with_plans(list(runs)))
+
+    def __add__(self, other: "Study") -> "Study":
+        return Study(self.runs + other.runs) if isinstance(other, Study) else NotImplemented
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def __repr__(self) -> str:
+        return f"<Study of {len(self)} runs>"
+
+    def table(self) -> pd.DataFrame:
+        """A row for each run. Memory is in MB of 2^20 bytes; what is not known is missing."""
+
+        def column(name: str, dtype: str) -> pd.Series:
+            return pd.Series([getattr(run, name) for run in self.runs], dtype=dtype)
+
+        table = pd.DataFrame(
+            {name: column(name, "str") for name in IDENTITY}
+            | {"length": column("length", "Int64")}
+            | {name: column(field, "float64") / files.MB for name, field in MEMORY.items()}
+            | {name: column(name, "float64") for name in NUMBERS}
+            | {name: column(field, "str") for name, field in REMARKS.items()}
+        )
+        settings = pd.DataFrame([run.settings for run in self.runs]).convert_dtypes()
+        return table.join(settings.drop(columns=table.columns, errors="ignore"))
+
+    def save(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
+        """Write it as JSON, whole or not at all. Only an earlier study is replaced unasked."""
+        path = files.absolute(path)
+        write_file(list(self.runs), path, overwrite=overwrite)
+        return path
+
+    @classmethod
+    def load(cls, path: files.AnyPath) -> "Study":
+        return cls(read_file(files.absolute(path)).runs)
+
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        limit_mb: float | str | None = None,
+        x: str | None = None,
+        y: str | None = None,
+        z: str = "predict_peak_mb",
+    ) -> Any:
+        """A figure: "curves" (if every run has one), "bars", "split", "waterfall" or "logits".
+
+        For a sweep, `x` names a column to draw trends against; with `y`, a heat map of `z`.
+        """
+        if x and y:
+            return views.sweeps.heat_map(self, x, y, z)
+        if x:
+            return views.sweeps.trends(self, x)
+        return views.studies.plot(self, kind, limit_mb)
+
+    def to_html(
+        self,
+        path: files.AnyPath,
+        *,
+        budget_mb: float | str | None = None,
+        app_mb: float = 0,
+        overwrite: bool = False,
+    ) -> Path:
+        """Write one self-contained report. With a budget, it opens with each run's verdict."""
+        return views.studies.write_report(self, path, budget_mb, app_mb, overwrite)
+
+    def device_kit(
+        self, folder: files.AnyPath, *, defaults: Iterable[int] = (), overwrite: bool = False
+    ) -> Path:
+        """Write a Swift package that measures these runs' packages on a phone or a Mac.
+
+        Each range is also tried with each of `defaults` as its default length.
+        """
+        return views.kit.write(self.runs, files.absolute(folder), list(defaults), overwrite)
+
+    def _ipython_display_(self) -> None:
+        views.display.show(views.studies.evidence(self))
+
+
+@dataclass(frozen=True)
+class _Header:
+    format: Literal["gptlab-study"]
+    version: Annotated[int, msgspec.Meta(ge=1)]
+
+
+@dataclass(frozen=True)
+class StudyFile(_Header):
+    runs: list[Run]
+    form: dict[str, Any] | None = None  # an explorer's controls
+
+
+def write_file(
+    runs: list[Run], path: Path, form: dict[str, Any] | None = None, overwrite: bool = False
+) -> None:
+    """This uses `json`, which can write a path that is not UTF-8."""
+    fields = msgspec.to_builtins(StudyFile(FORMAT, VERSION, runs, form))
+    with files.replacing(path, overwrite=overwrite or _is_empty_or_a_study(path)) as draft:
+        draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
+
+
+def _is_empty_or_a_study(path: Path) -> bool:
+    try:
+        text = files.read_text(path, limit_mb=512)
+        return not text or bool(msgspec.convert(json.loads(text), _Header))
+    except stamps.DAMAGE:
+        return False
+
+
+def read_file(path: Path) -> StudyFile:
+    text = files.read_text(path, limit_mb=512)
+    with refusing(stamps.DAMAGE, f"{path} is damaged, or not a gptlab study"):
+        fields = json.loads(text)
+        header = msgspec.convert(fields, _Header)
+        if header.version == 1:
+            runs = msgspec.convert(fields.get("runs"), list[dict[str, Any]])
+            return StudyFile(FORMAT, VERSION, list(map(_migrated, runs)))
+        if header.version == VERSION:
+            return msgspec.convert(fields, StudyFile)
+    version = f"study version {header.version}"
+    raise GptlabError(f"{path} was saved by a newer gptlab ({version}): upgrade gptlab.")
+
+
+def _migrated(fields: dict[str, Any]) -> Run:
+    """Version 1 kept names and settings where version 2 keeps the request."""
+    label = msgspec.convert(fields, Label)
+    run = replace(msgspec.convert(fields, Run), label=label)
+    run = replace(run, need=_need(run))
+    request = None
+    if run.source == "measured" and run.runtime and label.model:
+        shape = shapes.parse(label.shape or "")
+        with suppress(msgspec.DecodeError, GptlabError):  # then its label still says it all
+            request = stamps.first_version_request(label.model, shape, label.settings)
+    if not request:
+        return run
+    if source := msgspec.convert(fields.get("checkpoint"), str | None):
+        checkpoint = Checkpoint(source, revision="main")
+        if os.path.isabs(source):
+            checkpoint = Checkpoint(Path(source).name, folder=source)
+        model = request.language_model.replace(checkpoint=checkpoint)
+        request = msgspec.structs.replace(request, model=model)
+    others = {name: value for name, value in label.settings.items() if name not in request.settings}
+    return replace(run, request=request, label=Label(settings=others))
+
+
+def _need(run: Run) -> Need | None:
+    """Version 1 planned only the run's own length."""
+    weights, expanded, working = run.planned_weights, run.planned_expanded, run.planned_activations
+    if weights is None or expanded is None or working is None:
+        return None
+    shape = shapes.parse(run.shape or "")
+    format = FORMAT_OF_RUNTIME.get(str(run.runtime))
+    may_spike = bool(format and format.spikes_if_flexible)
+    is_flexible = may_spike and not isinstance(shape, shapes.Static | shapes.Buckets)
+    unknown = None if shape and run.length == shape.longest else "what its longest input needs"
+    return Need(weights, expanded, working, is_flexible, unknown)

@@ -1,0 +1,268 @@
+"""`measure` and `compare`. A `Trial` converts, measures and verifies one request."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from gptlab import cache, files, workers
+from gptlab.errors import GptlabError, positive_number, whole_number
+from gptlab.formats import FORMAT_OF_RUNTIME, Loader, Package, format_of, make_request, open_package
+from gptlab.formats.base import LOAD_OPTIONS, LoadOptions
+from gptlab.measurement import host, probe
+from gptlab.measurement.identity import Label, label_of
+from gptlab.measurement.run import Run, figures
+from gptlab.measurement.study import Study, read_file, write_file
+from gptlab.models import Model, Settings, require_model
+from gptlab.predict import convert
+from gptlab.spec import Module, Request, Shape, shapes_at
+from gptlab.text import prompts
+from gptlab.workers.jobs import side_by_side
+
+Done = Callable[[int, Run], None]  # is told a trial's index and its run
+Runner = Callable[[Sequence["Trial"], Done], None]
+
+_accelerators = threading.Lock()  # Core ML runs share one GPU and one Neural Engine
+
+
+@dataclass(frozen=True)
+class MeasureOptions:
+    load: LoadOptions
+    length: int | None = None
+    limit_mb: float | None = None
+    prompt: prompts.Prompt | None = None
+    times_prompt: bool = False  # whether to time the first word too, which can be slow
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number("length", self.length))
+        if self.limit_mb is not None:
+            object.__setattr__(self, "limit_mb", positive_number("limit_mb", self.limit_mb))
+
+    def require_readable_prompt(self, model: Model | Module | None, vocab_size: int | None) -> None:
+        """With no tokenizer, a prompt must be ids. A bad one is no fault of the package's."""
+        checkpoint = model.checkpoint if model and isinstance(self.prompt, str) else None
+        if self.prompt is not None and not (checkpoint and checkpoint.has_tokenizer()):
+            prompts.encode(self.prompt, vocab_size=vocab_size or 2**31)
+
+    @property
+    def settings(self) -> Settings:
+        chosen = asdict(self.load) | {"limit_mb": self.limit_mb}
+        del chosen["runtime"]  # which has a column of its own
+        return {name: value for name, value in chosen.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Trial:
+    request: Request
+    measuring: MeasureOptions
+
+    @classmethod
+    def of(cls, model: Model, shape: Shape, **options: Any) -> "Trial":
+        """Sort `convert`'s options from `measure`'s, and refuse bad ones."""
+        require_model(model)
+        load = LoadOptions(**{name: options.pop(name) for name in LOAD_OPTIONS if name in options})
+        others = {name: options.pop(name, None) for name in ("length", "limit_mb", "prompt")}
+        measuring = MeasureOptions(load, **others)
+        if load.runtime in FORMAT_OF_RUNTIME:
+            options.setdefault("format", FORMAT_OF_RUNTIME[load.runtime].name)
+        request = make_request(model, shape, **options)
+        if measuring.length:
+            shape.fit(measuring.length)
+        measuring.require_readable_prompt(model, model.vocab_size)
+        return cls(request, measuring)
+
+    @property
+    def working_bytes(self) -> int:
+        """A generous estimate of what one worker needs to convert the package, or to verify it."""
+        model = self.request.language_model
+        length = self.measuring.length or self.request.length
+        activations = 12 * length * (model.vocab_size + model.decoder.n_head * length)
+        verifying = convert.LIBRARY_BYTES + 8 * model.parameters + activations
+        return max(verifying, convert.converting_bytes(self.request))
+
+    def require_feasible(self) -> None:
+        """Refuse what this machine cannot do. Otherwise, begin the workers' slow imports."""
+        convert.require_feasible(self.request, self.working_bytes)
+        warm_up(format_of(self.request).runtime_for(self.measuring.load).name)
+
+    def run(self) -> Run:
+        """A failure on the way becomes the run's `error`."""
+        try:
+            self.require_feasible()
+            workers.stage(f"Converting {self.request.shape}")
+            return measure_package(convert.build(self.request), self.request.model, self.measuring)
+        except GptlabError as error:
+            return replace(self.failed(str(error)), host=host.name())
+
+    def failed(self, error: str) -> Run:
+        return Run("measured", self.request, Label(settings=self.measuring.settings), error=error)
+
+
+def run_here(trials: Sequence[Trial], done: Done) -> None:
+    """The largest trials go first, so that no core is left to finish one alone."""
+    sizes = [trial.working_bytes for trial in trials]
+    order = sorted(range(len(trials)), key=lambda index: -sizes[index])
+    largest = max((size for size in sizes if size <= workers.memory()), default=0)
+    ordered = [trials[index] for index in order]
+    side_by_side(Trial.run, ordered, lambda place, run: done(order[place], run), largest)
+
+
+def run_trials(
+    trials: Sequence[Trial],
+    done: Done = lambda index, run: None,
+    *,
+    runner: Runner = run_here,
+    remember: bool = False,
+    recall: bool = False,
+) -> list[Run]:
+    """Call `done` as each trial ends. A run that is remembered in the cache can be recalled."""
+    runs: dict[int, Run] = {}
+
+    def identity(index: int) -> object:
+        request, measuring = trials[index].request, trials[index].measuring
+        asked = (request.model.fingerprint(), request.shape, request.options, measuring)
+        return asked, runner is run_here and host.name(), cache.code_version()
+
+    def finish(index: int, run: Run) -> None:
+        runs[index] = run
+        done(index, run)
+
+    def keep(place: int, run: Run) -> None:
+        finish(pending[place], run)
+        if remember and not run.error:  # a failure is tried again
+            _remember(identity(pending[place]), run)
+
+    for index in range(len(trials) if recall else 0):
+        if run := _recall(identity(index)):
+            finish(index, run)
+    pending = [index for index in range(len(trials)) if index not in runs]
+    runner([trials[index] for index in pending], keep)
+    return [runs[index] for index in range(len(trials))]
+
+
+def _recall(identity: object) -> Run | None:
+    with suppress(GptlabError):  # a damaged run is made again
+        if entry := cache.find(identity):
+            return read_file(entry.folder / "run.json").runs[0]
+    return None
+
+
+def _remember(identity: object, run: Run) -> None:
+    with suppress(GptlabError):  # a cache that cannot be written costs only time
+        cache.discard(identity)
+        cache.fetch(identity, lambda folder: write_file([run], folder / "run.json"))
+
+
+def warm_up(runtime: str) -> None:
+    format = FORMAT_OF_RUNTIME[runtime]
+    kind = format.runtime_for(LoadOptions(runtime))
+    workers.warm_up(format.worker, probe.probing(kind.worker))
+
+
+def measure_package(
+    package: Package, model: Model | Module | None, measuring: MeasureOptions
+) -> Run:
+    """Watch a fresh process load and call the package. Then verify it in another, and plan it."""
+    loader = package.loader(measuring.load)
+    layout, kind = loader.layout, loader.kind
+    length = layout.length(measuring.length)
+    shapes = shapes_at(layout.functions[layout.function_for(length)], length)
+    workers.require_room(8 * sum(map(math.prod, shapes.values())), f"An input of length {length:,}")
+    warm_up(kind.name)
+    with _accelerators if kind.is_native else nullcontext():
+        workers.stage(f"Measuring {layout.shape or 'unbounded'}")
+        with loader.prepared() as ready:  # once: Core ML's own cache grows with each new path
+            curve, error = probe.record(ready, length, measuring.limit_mb)
+            workers.stage(f"Verifying {layout.shape or 'unbounded'}")
+            found: dict[str, Any] = {"error": error}
+            if not error:
+                is_users_code = isinstance(model, Module)  # which may leave anything behind
+                found = _ask("verifying", _verify, ready, model, measuring, fresh=is_users_code)
+    if kind.is_native and not error:  # only the probe's first load was cold
+        found["load_ms"] = next(phase.ms[-1] for phase in curve if phase.name == "load")
+    run = Run(
+        "measured",
+        package.request and package.request.without_module_code(),
+        replace(label_of(package, layout), settings=measuring.settings),
+        runtime=kind.name,
+        length=length,
+        host=host.name(),
+        versions=host.versions(),
+        package_bytes=files.size_of(package.path),
+        path=None if package.entry else str(package.path),
+        curve=curve,
+    )
+    return replace(run, **figures(curve) | _ask("planning", _plan, loader, length) | found)
+
+
+def _ask(doing: str, function: Any, loader: Loader, *arguments: Any, **how: Any) -> dict[str, Any]:
+    """Have a worker find some of a run's fields."""
+    try:
+        return workers.call(loader.package.format.worker, function, loader, *arguments, **how)
+    except workers.WorkerError as error:
+        return {"error": f"While {doing}: {error}"}
+
+
+def _verify(ready: Loader, model: Model | Module | None, how: MeasureOptions) -> dict[str, Any]:
+    from gptlab.measurement.verify import verify  # torch stays out of the kernel
+
+    return verify(ready, model, ready.layout.length(how.length), how.prompt, how.times_prompt)
+
+
+def _plan(loader: Loader, length: int) -> dict[str, Any]:
+    """A package that cannot be planned can still be measured."""
+    most = loader.package.need(loader.options.function)
+    try:
+        need = loader.package.plan(length, loader.options.function).need
+    except GptlabError as refusal:
+        return {"need": most, "note": str(refusal)}
+    planned = {"planned_weights": need.weights, "planned_expanded": need.expanded_weights}
+    return planned | {"planned_activations": need.working, "need": most}
+
+
+@workers.progress("Measuring")
+def measure(
+    package: files.AnyPath,
+    runtime: str = "auto",
+    length: int | None = None,
+    limit_mb: float | None = None,
+    *,
+    function: str | None = None,
+    compute_units: str | None = None,
+    reshape_hint: str | None = None,
+    prompt: prompts.Prompt | None = None,
+    model: Any = None,
+) -> Study:
+    """Measure one package in a fresh process, and verify it against `model`.
+
+    A package that `convert` returned knows its own model.
+    """
+    load = LoadOptions(runtime, function, compute_units, reshape_hint)
+    measuring = MeasureOptions(load, length, limit_mb, prompt)
+    opened = open_package(package)
+    if model is None and opened.entry and opened.request:
+        model = opened.request.model
+    elif model is not None and not isinstance(model, Model):
+        if opened.layout.vocab_size and hasattr(model, "generate"):
+            raise GptlabError("Pass model= from gl.from_pretrained, not transformers' own module.")
+        model = Module.of(model, opened.layout.only(function).inputs)
+    measuring.require_readable_prompt(model, opened.layout.vocab_size)
+    return Study([measure_package(opened, model, measuring)])
+
+
+@workers.progress("Comparing")
+def compare(model: Model, shapes: Iterable[Shape], **options: Any) -> Study:
+    """Convert, measure and verify `model` under each strategy."""
+    return Study(run_trials(feasible_trials(model, shapes, options)))
+
+
+def feasible_trials(model: Model, shapes: Iterable[Shape], options: dict[str, Any]) -> list[Trial]:
+    """Refuse them all before any starts, if one cannot run."""
+    listed = list(shapes) if isinstance(shapes, Iterable) else [shapes]
+    trials = [Trial.of(model, shape, **options) for shape in listed]
+    for trial in trials:
+        trial.require_feasible()
+    return trials

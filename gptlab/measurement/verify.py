@@ -1,0 +1,286 @@
+"""Check a package against PyTorch, and time it. This runs in a worker with default allocators."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import torch
+
+from gptlab import workers
+from gptlab.compress import drift
+from gptlab.errors import GptlabError
+from gptlab.formats import Loader, Runtime, modules
+from gptlab.measurement import distances
+from gptlab.measurement.distances import Pairs
+from gptlab.measurement.run import LogitsView, Prediction
+from gptlab.models import Model, oracle
+from gptlab.predict.session import Session, example_call
+from gptlab.predict.word_search import WordSearch
+from gptlab.spec import Arrays, Buckets, Layout, Module, example_inputs
+from gptlab.text import prompts
+from gptlab.text.words import blocking, vocabulary_of
+
+T = TypeVar("T")
+Fields = dict[str, Any]  # of a `Run`
+
+TIMED_CALLS = 5
+TIME_BUDGET_MS = 100
+SPOILT_NATS = 1.0  # of mean divergence, past which a model seldom picks the same word
+# What is checked of a package with prefill.
+PREFIXES = 16
+SINGLE_TOKENS = 48
+# What is checked on a slow runtime.
+SLOW_WORK = 2 * 10**8  # parameters × tokens
+FEWEST_TOKENS = 4  # which is enough to call prefill
+TOP = 8  # tokens shown after each position
+COLUMNS = 24  # tokens in the heat map
+NEW_TOKENS = 12
+WORDS = 3
+MAX_POSITIONS = 128
+UNBOUNDED_ROOM = 1024
+
+
+class Stopwatch(Runtime):
+    """A runtime that times its calls at one shape, so that a check can double as a timed call."""
+
+    def __init__(self, runtime: Runtime, inputs: Arrays) -> None:
+        self.runtime = runtime
+        self.shapes = _shapes(inputs)
+        self.times: list[float] = []
+        self.calls = itertools.count(1)
+        self.is_warm = False  # the first call pages the weights in
+
+    def predict(self, function: str, inputs: Arrays) -> Arrays:
+        workers.notify(f"Verifying: call {next(self.calls)}")
+        outputs, ms = _timed(self.runtime.predict, function, inputs)
+        if self.is_warm and _shapes(inputs) == self.shapes:
+            self.times.append(ms)
+        self.is_warm = True
+        return outputs
+
+    def advance(self, function: str, inputs: Arrays) -> None:
+        workers.notify(f"Verifying: call {next(self.calls)}")
+        self.runtime.advance(function, inputs)
+
+    def reset(self) -> None:
+        self.runtime.reset()
+
+
+def verify(
+    loader: Loader,
+    model: Model | Module | None,
+    length: int,
+    prompt: prompts.Prompt | None = None,
+    times_prompt: bool = False,
+) -> Fields:
+    """Return fields for a `Run`. Without a `model`, they are only times and predictions."""
+    found: Fields = {}
+    runtime, found["load_ms"] = _timed(loader.load)
+    if loader.compiled:
+        del runtime
+        runtime, found["warm_load_ms"] = _timed(loader.load)
+    function, inputs = example_call(loader.layout, length)
+    watch = Stopwatch(runtime, inputs)
+    session = Session(watch, loader.layout)
+    affordable = _affordable(loader, length)
+    has_fixed_cost = not (loader.layout.context or loader.layout.is_flexible)  # it pads a prompt
+    tokens = length if has_fixed_cost else affordable
+    try:
+        if prompt is not None:
+            viewed = model if isinstance(model, Model) else None
+            found["logits"] = _view(session, viewed, prompt, brief=affordable < length)
+        if model:
+            if tokens < length:
+                found["note"] = f"Only {tokens} tokens were verified, since this runtime is slow."
+            found |= _judge(loader, session, model, tokens)
+    except GptlabError as error:
+        found["error"] = str(error)
+    while len(watch.times) < TIMED_CALLS and sum(watch.times) < TIME_BUDGET_MS:
+        watch.predict(function, inputs)
+    if times_prompt and loader.layout.vocab_size:
+        ids = prompts.seeded_ids(loader.layout.vocab_size, max(1, length // 2))
+        fresh = Session(runtime, loader.layout)
+        found["first_word_ms"] = _timed(fresh.logits, ids, len(ids) - 1)[1]
+    return found | {"predict_ms": statistics.median(watch.times)}
+
+
+def _affordable(loader: Loader, length: int) -> int:
+    """How many tokens the runtime can read in reasonable time."""
+    request = loader.package.request
+    if not (loader.kind.is_slow and request):
+        return length
+    return min(length, max(FEWEST_TOKENS, SLOW_WORK // request.model.parameters))
+
+
+def _judge(loader: Loader, session: Session, model: Model | Module, length: int) -> Fields:
+    """Report errors against the original model, but allow for rounded weights in judging them."""
+    if isinstance(model, Model):
+        make_pairs = _logits_of(session, model, length)
+    else:
+        make_pairs = _outputs_of(session, model, length)
+    are_logits = isinstance(model, Model)
+    distance = distances.distance(make_pairs(), are_logits)
+    found: Fields = {
+        "max_logit_error": distance.largest,
+        "kl_divergence": distance.kl_divergence,
+        "top1_agreement": distance.top1_agreement,
+    }
+
+    request = loader.package.request
+    match = loader.package.match_weights(model) or drift.Match()
+    if match.wrong:
+        wrong = f"{len(match.wrong)} of its weights are not those of {model}"
+        return found | {"error": f"{wrong}, first {match.wrong[0]}."}
+    if request and (setting := _differing_setting(request.model, model)):
+        return found | {"error": f"It was made with another {setting} than {model} has."}
+    if match.folded:
+        allowed, _, _ = drift.allowance(match.fewest_bits)
+        found["note"] = f"Held only to {allowed:.0%} of PyTorch: {match.folded[0]} is unrecognised."
+        is_right = distance.over_spread <= allowed
+    else:
+        if match.rounded:
+            try:
+                match.round_model()
+                distance = distances.distance(make_pairs(), are_logits)
+            finally:
+                oracle.forget()
+        is_right = distance.is_rounding(request.options.precision if request else None)
+    if not is_right:
+        wrong = f"The package differs from PyTorch by {distance.largest:.3g}, more than rounding"
+        has_choice = len(loader.package.format.precisions) > 1
+        remedy = 'try precision="fp32"' if has_choice else "convert it again"
+        found["error"] = f"{wrong} explains. If the model is the right one, {remedy}."
+    elif are_logits and found["kl_divergence"] > SPOILT_NATS:
+        found["note"] = "It is the model's own, but compression has spoilt it: give it more bits."
+    return found
+
+
+def _differing_setting(stamped: Model | Module, model: Model | Module) -> str | None:
+    """Name a setting in which two models differ. The logits of random weights may hide it."""
+    if isinstance(stamped, Module) or isinstance(model, Module):
+        return None
+    ours, theirs = (asdict(each.decoder) | {"n_positions": None} for each in (stamped, model))
+    return next((name for name in ours if ours[name] != theirs[name]), None)
+
+
+def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pairs]:
+    """Run the package once. Return a function to pair its logits with PyTorch's current ones."""
+    session.layout.require_vocabulary(model)
+    if length > model.n_positions:
+        raise GptlabError(f"{model} has only {model.n_positions} positions: give a shorter length.")
+    ids = prompts.sample(model, length)
+    spans = _spans(session.layout, length)
+    actual = [(torch.from_numpy(session.logits(ids[:end], first)), end) for first, end in spans]
+
+    def pairs() -> Pairs:
+        expected = oracle.logits(model, ids)  # causal, so it serves every prefix
+        return [(rows, expected[end - len(rows) : end]) for rows, end in actual]
+
+    return pairs
+
+
+def _spans(layout: Layout, length: int) -> list[tuple[int, int]]:
+    """The prefixes to try, each as its first row and its end, so that every function is used.
+
+    Buckets of 4 and 8 with all logits give (0, 4) and (0, 8).
+    """
+    if layout.context and not layout.chunk:
+        return [(0, length)]
+    ends = {length}
+    if layout.chunk and layout.gives_last_row:
+        stride = max(layout.chunk - 1, length // PREFIXES)  # so a chunk is padded, too
+        ends.update(range(length, 0, -stride))
+    elif not layout.chunk:
+        ends.add(_shortest(layout, length))
+        if layout.position:  # a padded prompt tests the position
+            ends.add(length // 2 + 1)
+        if isinstance(layout.shape, Buckets):
+            ends.update(n for n in layout.shape.lengths if n < length)
+    spans = [(end - 1 if layout.gives_last_row else 0, end) for end in sorted(ends)]
+    if layout.chunk:  # then back, and on again through the one-token function
+        spans += [(first, first + 1) for first in range(max(0, length - SINGLE_TOKENS), length)]
+    return spans
+
+
+def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], Pairs]:
+    """Run a user's module at `length` and at the shortest length, as `_logits_of` does."""
+    layout = session.layout
+    calls = []
+    vocabularies = modules.vocabularies(module, length)
+    oracle.forget()  # running it may have changed its buffers
+    session.runtime.reset()
+    for count in sorted({_shortest(layout, length), length}):
+        inputs = example_inputs(module.inputs, count, vocabularies)
+        calls.append((inputs, session.runtime.predict(*layout.check(inputs))))
+
+    def pairs() -> Pairs:
+        flat = modules.Flat(oracle.reference(module), [spec.name for spec in module.inputs])
+        found: Pairs = []
+        for inputs, outputs in calls:
+            originals = flat(*map(torch.from_numpy, inputs.values()))
+            if len(originals) != len(outputs):
+                counts = f"{len(outputs)} outputs, and {module} has {len(originals)}"
+                raise GptlabError(f"It has {counts}.")
+            found += zip(map(torch.from_numpy, outputs.values()), originals, strict=True)
+        return found
+
+    return pairs
+
+
+def _shortest(layout: Layout, length: int) -> int:
+    return min(layout.shape.lengths[0] if layout.shape else 2, length)
+
+
+def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    start = time.perf_counter()
+    return function(*arguments), 1000 * (time.perf_counter() - start)
+
+
+def _shapes(inputs: Arrays) -> list[tuple[int, ...]]:
+    return [array.shape for array in inputs.values()]
+
+
+def _view(session: Session, model: Model | None, prompt: prompts.Prompt, brief: bool) -> LogitsView:
+    """A prompt that is too long for the package is cut to its end, as an app would cut it."""
+    layout = session.layout
+    tokenizer = model.tokenizer() if model else None
+    room = layout.shape.longest if layout.shape else UNBOUNDED_ROOM
+    whole = layout.ids(prompts.encode(prompt, tokenizer))
+    ids = whole[-room:]
+    is_a_call_a_row = layout.gives_last_row and not layout.context
+    first = max(0, len(ids) - (1 if is_a_call_a_row else MAX_POSITIONS))
+    scores = torch.from_numpy(session.logits(ids, first)).float()
+    shown = ids[-len(scores) :]  # with logits="last", one position
+    errors: list[Any] = [None] * len(shown)
+    if model:
+        layout.require_vocabulary(model)
+        expected = oracle.logits(model, ids)[-len(shown) :]
+        errors = (scores - expected).abs().amax(-1).tolist()
+
+    def label(token: int) -> str:
+        return repr(prompts.continuation(tokenizer, [], [token])) if tokenizer else str(token)
+
+    chances = scores.softmax(-1).nan_to_num()
+    best = chances.topk(min(TOP, chances.shape[-1]))
+    favourites = chances.amax(0).topk(min(COLUMNS, chances.shape[-1])).indices
+    columns = favourites[chances[:, favourites].argmax(0).argsort(stable=True)].tolist()
+    predictions = [
+        Prediction(
+            f"{len(ids) - len(shown) + i}: {label(token)}",
+            list(zip(map(label, best.indices[i].tolist()), best.values[i].tolist(), strict=True)),
+            chances[i, columns].tolist(),
+            errors[i],
+        )
+        for i, token in enumerate(shown)
+    ]
+    new = list(session.generate(ids, min(1 if brief else NEW_TOKENS, room - len(ids) + 1)))
+    text = prompts.continuation(tokenizer, [], ids)
+    following = prompts.continuation(tokenizer, ids, new)
+    dropped = len(whole) - len(ids)
+    offered = None
+    if model and isinstance(prompt, str) and not brief and (vocabulary := vocabulary_of(model)):
+        offered = WordSearch(session, vocabulary).next_words(prompt, WORDS, blocking(None))
+    return LogitsView(predictions, list(map(label, columns)), text, following, dropped, offered)

@@ -1,1 +1,0 @@
-"""A Core ML program as data. Nothing here imports coremltools."""

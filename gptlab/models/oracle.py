@@ -1,0 +1,79 @@
+"""transformers' own model, against which every package is checked. It runs in a worker."""
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gptlab.errors import GptlabError
+from gptlab.models.base import Model
+from gptlab.models.checkpoints import MISMATCH
+from gptlab.models.configs import FULL, SLIDING
+from gptlab.models.decoder import Part
+
+
+def reference(model: Any) -> Any:
+    """A warm worker keeps the last model that it built."""
+    return _reference(model, repr(model.fingerprint()))
+
+
+@lru_cache(maxsize=1)
+def _reference(model: Any, fingerprint: str) -> Any:
+    built = model.reference()
+    for parameter in built.parameters():
+        parameter.requires_grad_(False)
+    return built
+
+
+forget = _reference.cache_clear  # for a caller that changes the reference's weights
+
+
+def logits(model: Model, ids: list[int]) -> Tensor:
+    return reference(model)(torch.tensor([ids]), use_cache=False).logits[0]
+
+
+def rope_tables(model: Model, length: int, windowed: bool) -> tuple[Tensor, Tensor]:
+    """RoPE's cosines and sines, each [length, rotary_dim]. transformers knows every type."""
+    architecture = model.architecture()
+    rotary = getattr(sys.modules[architecture.__module__], f"{type(model).__name__}RotaryEmbedding")
+    module = rotary(architecture.config_class(**model.config()))
+    layer_type = [SLIDING if windowed else FULL] if len(model.decoder.ropes) > 1 else []
+    cos, sin = module(torch.empty(0), torch.arange(length)[None], *layer_type)
+    return cos[0], sin[0]
+
+
+def live_tensors(model: Model) -> Callable[[str], Tensor]:
+    """A function that gives the reference's own tensor for a name in the family's table."""
+    tensors = reference(model).state_dict()
+    return lambda name: tensors[_stored_name(model, name, tensors)]
+
+
+def stored_tensors(model: Model) -> Callable[[str], Tensor]:
+    """Like `live_tensors`, but a checkpoint is read a tensor at a time, and no model is built."""
+    if not model.checkpoint:
+        return live_tensors(model)
+    readers = model.checkpoint.used_tensors(model.tensor_names())
+
+    def read(name: str) -> Tensor:
+        return readers[_stored_name(model, name, readers)]()
+
+    if not model.decoder.tied_head:
+        return read
+    embedding, head = (f"{model.TENSORS[role]}.weight" for role in ("embedding", "head"))
+    if head not in readers:
+        return read
+    readers.setdefault(embedding, readers[head])  # some keep a tied pair under the head's name
+    if not torch.equal(model.tensor(read, Part("embedding")), read(head)):
+        what = f"The config of {model} ties the head to the embedding, but its weights differ"
+        raise GptlabError(f"{what}: set tie_word_embeddings to false.")
+    return read
+
+
+def _stored_name(model: Model, name: str, names: Any) -> str:
+    for candidate in model.checkpoint_names(name):
+        if candidate in names:
+            return candidate
+    raise GptlabError(f"{model} lacks the weight {name}, which its config calls for: {MISMATCH}.")

@@ -1,0 +1,156 @@
+"""The likeliest next words: a best-first search over the tokens that agree with what is typed.
+
+`ship/TextPrediction/WordSearch.swift` is its twin, step for step.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gptlab.errors import GptlabError
+from gptlab.predict.session import Session
+from gptlab.text.lexicon import Lexicon
+from gptlab.text.words import Cursor, Pieces, Vocabulary, as_word, cursor_in, folded
+
+BYTES_PER_TOKEN = 16  # of text that is read for each token of the context: four times the usual
+MOST_TOKENS = 8  # of one word
+SPARE_TOKENS = 2  # followed at each step beyond the words asked for, since some lead to no new one
+STEPS_PER_WORD = 3  # each may be a call of the model
+PLAUSIBLE = 0.05  # of the likeliest way to go on or end; below it lie "muchfor" and its like
+MOST_WORDS = 1000
+
+
+class Draft(NamedTuple):
+    cost: float = 0.0  # minus the log of its probability
+    tokens: tuple[int, ...] = ()
+    letters: bytes = b""
+    is_whole: bool = False
+
+
+class WordSearch:
+    """It keeps what the model has said after one context, which serves while a word is typed."""
+
+    def __init__(self, session: Session, vocabulary: Vocabulary) -> None:
+        self.session = session
+        self.vocabulary = vocabulary
+        self.look_ahead = min(MOST_TOKENS, session.layout.length() // 2)
+        self.before: str | None = None
+        self.context: list[int] = []
+        self.first: np.ndarray | None = None  # the probability of each token after the context
+        self.followers: dict[tuple[tuple[int, ...], int], list[Draft]] = {}
+
+    def next_words(
+        self, text: str, count: int, blocked: re.Pattern[str], lexicon: Lexicon | None = None
+    ) -> list[str]:
+        longest, vocabulary = self.session.layout.length(), self.vocabulary
+        data = text.encode(errors="replace")
+        data = data[window_start(len(data), BYTES_PER_TOKEN * longest) :]
+        cursor = cursor_in(data.decode(errors="ignore"))
+        with self.session.lock:
+            if cursor.before != self.before:
+                ids = vocabulary.encode(cursor.before)
+                self.context = window(vocabulary.lead, ids, longest - self.look_ahead)
+                self.first, self.followers, self.before = None, {}, cursor.before
+            if lexicon:
+                found = lexicon._candidates(cursor, vocabulary, self._probabilities(()))
+            else:
+                found = self._candidates(cursor, count)
+            return offered(found, count, blocked)
+
+    def _candidates(self, cursor: Cursor, count: int) -> Iterator[str]:
+        """Yield whole words that start as typed, the likeliest first."""
+        drafts = [Draft()]
+        steps_left = self.look_ahead + STEPS_PER_WORD * count
+        while drafts:
+            draft = min(drafts, key=lambda each: each.cost)
+            drafts.remove(draft)
+            if draft.is_whole:
+                word = as_word(draft.letters)
+                if word and word.startswith(cursor.typed):
+                    yield word
+            elif len(draft.tokens) <= self.look_ahead and steps_left:
+                steps_left -= 1
+                key = draft.tokens, count
+                # What follows a draft that covers all that is typed is the same at the next key.
+                is_lasting = draft.tokens and len(draft.letters) >= len(cursor.typed.encode())
+                if not (following := is_lasting and self.followers.get(key)):
+                    chances = self._probabilities(draft.tokens)
+                    following = _successors(draft, chances, self.vocabulary.pieces, cursor, count)
+                if is_lasting:
+                    self.followers[key] = following
+                drafts += following
+
+    def _probabilities(self, tokens: tuple[int, ...]) -> np.ndarray:
+        if not tokens and self.first is not None:
+            return self.first
+        ids = [*self.context, *tokens]
+        logits = self.session.logits(ids, len(ids) - 1)[-1].astype(np.float64)
+        if not np.isfinite(logits.max()):
+            raise GptlabError("The package's logits are not finite: gl.measure says more.")
+        chances = np.exp(logits - logits.max())
+        chances /= chances.sum()
+        self.first = self.first if tokens else chances
+        return chances
+
+
+def offered(candidates: Iterator[str], count: int, blocked: re.Pattern[str]) -> list[str]:
+    """The first distinct words that are not blocked."""
+    found: dict[str, str] = {}
+    while len(found) < count and (word := next(candidates, None)):
+        if not blocked.match(folded(word)):
+            found.setdefault(folded(word), word)
+    return list(found.values())
+
+
+def window(lead: list[int], ids: list[int], room: int) -> list[int]:
+    """`lead`, then the end of `ids`, in at most `room` tokens."""
+    kept = lead[: room - 1] if ids else lead[:room]
+    return kept + ids[window_start(len(ids), room - len(kept)) :]
+
+
+def window_start(length: int, room: int) -> int:
+    """The start jumps by half the room at a time, so the cache serves every token in between."""
+    step = max(1, room // 2)
+    return math.ceil(max(0, length - room) / step) * step
+
+
+def likeliest(count: int, scores: np.ndarray) -> np.ndarray:
+    """The places of the `count` highest scores, from the highest down. A tie goes to the first."""
+    least = np.partition(scores, -count)[-count] if 0 < count < len(scores) else -np.inf
+    places = np.flatnonzero(scores >= least)
+    return places[np.argsort(-scores[places], kind="stable")[:count]]
+
+
+def _successors(
+    draft: Draft, chances: np.ndarray, pieces: Pieces, cursor: Cursor, count: int
+) -> list[Draft]:
+    missing = cursor.typed.encode()[len(draft.letters) :]
+    is_first = not draft.tokens
+    # A word's first token starts with a space. If none was typed, it may also start without.
+    leads = [b" "] * is_first + [b""] * (not (is_first and cursor.is_after_space))
+    ranges = [pieces.starting_with(lead + missing) for lead in leads]
+    agreeing = np.concatenate([np.arange(each.start, each.stop) for each in ranges])
+    chosen = list(agreeing[likeliest(count + SPARE_TOKENS, chances[pieces.tokens[agreeing]])])
+    # Of the tokens that cover only a part of what is typed, the longest stands for all.
+    for part in (lead + missing[:end] for end in reversed(range(len(missing))) for lead in leads):
+        if (places := pieces.starting_with(part)) and pieces.keys[places[0]] == part:
+            chosen.append(places[0])
+            break
+
+    def cost_of(chance: float) -> float:
+        return draft.cost - math.log(max(chance, 1e-300))
+
+    successors = []
+    for place in chosen:
+        token = int(pieces.tokens[place])
+        letters = draft.letters + pieces.keys[place].removeprefix(b" ")
+        successors.append(Draft(cost_of(chances[token]), (*draft.tokens, token), letters))
+    if is_first or missing:
+        return successors
+    ending = 1 - chances[pieces.tokens[agreeing]].sum()  # any other token ends the word
+    successors.append(Draft(cost_of(ending), letters=draft.letters, is_whole=True))
+    limit = min(each.cost for each in successors) - math.log(PLAUSIBLE)
+    return [each for each in successors if each.cost <= limit]

@@ -1,1 +1,0 @@
-"""From a runtime to a memory curve."""

@@ -1,0 +1,57 @@
+"""Chat messages, through the model's own template."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from gptlab.errors import GptlabError, refusing
+from gptlab.files import read_table
+
+Messages = Sequence[Mapping[str, str]]
+
+ROLES = ("system", "user", "assistant")
+MARK = "\ue000"  # a private character, which stands for a message's content
+CONVERSATIONS = read_table("text/samples.toml")["conversations"]
+
+
+def render(messages: Messages, tokenizer: Any) -> str:
+    """The text that the model reads, up to where its answer starts."""
+    for message in messages:
+        if not (isinstance(message, Mapping) and {"role", "content"} <= message.keys()):
+            example = '{"role": "user", "content": "Hello"}'
+            raise GptlabError(f"Each message must be like {example}, not {message!r:.80}.")
+    if not tokenizer.chat_template:
+        raise GptlabError("This model has no chat template: pass text, or use an instruct model.")
+    with refusing(Exception, "The model's chat template refuses these messages"):
+        options = {"tokenize": False, "add_generation_prompt": True}
+        return str(tokenizer.apply_chat_template(list(messages), **options))
+
+
+def joints(tokenizer: Any) -> dict[str, str]:
+    """The template as a table: the text between two turns, under a key like "system user".
+
+    A phone then needs no template engine. The table is empty if the template does more than that.
+    """
+    found: dict[str, str] = {}
+    for roles in CONVERSATIONS:
+        with suppress(GptlabError):  # many templates refuse some orders of turns
+            text = render([{"role": role, "content": MARK} for role in roles], tokenizer)
+            pairs = map(" ".join, itertools.pairwise(["start", *roles, "end"]))
+            if text.count(MARK) != len(roles):  # the template drops a turn
+                continue
+            for pair, joint in zip(pairs, text.split(MARK), strict=True):
+                if found.setdefault(pair, joint) != joint:
+                    return {}
+    return found
+
+
+def trimmed_roles(tokenizer: Any) -> list[str]:
+    """The roles whose content the template strips of the white space around it."""
+    for roles in (CONVERSATIONS[3], CONVERSATIONS[2]):  # with a system turn, if it takes one
+        with suppress(GptlabError):
+            messages = [{"role": role, "content": f"\t{MARK}{role}\t"} for role in roles]
+            kept = re.findall(f"\t{MARK}(\\w+)\t", render(messages, tokenizer))
+            return [role for role in ROLES if role not in kept]
+    return []

@@ -1,0 +1,1 @@
+"""The explorer: a form, its estimate, and the runs so far."""

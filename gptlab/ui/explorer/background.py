@@ -1,0 +1,85 @@
+"""The explorer's slow work, which runs in a thread, shows its progress and can be cancelled."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import ipywidgets as widgets
+
+from gptlab import files, workers
+from gptlab.errors import GptlabError
+from gptlab.models import Model, from_pretrained
+from gptlab.ui.display import render
+
+
+class Background:
+    def __init__(self, changed: Callable[[], None]) -> None:
+        """`changed` is called when a job starts and when it ends."""
+        self.changed = changed
+        self.job: workers.Job | None = None
+        self.shows_error = False
+        self.progress = widgets.IntProgress(layout={"width": "120px", "display": "none"})
+        self.status = widgets.HTML(layout={"flex": "1 1 12em"})
+
+    def start(self, work: Callable[[], str], stages: int) -> Future[None]:
+        """`work` returns what to say when it is done."""
+        if self.job:
+            raise GptlabError("The explorer is busy: wait for its run, or cancel it.")
+        future: Future[None] = Future()
+        future.set_running_or_notify_cancel()
+        self.job = workers.Job(self._report)
+        self.progress.value = 0
+        self.progress.max = stages + 1
+        self.progress.layout.display = None
+        self.say("Starting…")
+        self.changed()
+        threading.Thread(target=self._run, args=[self.job, work, future], daemon=True).start()
+        return future
+
+    def cancel(self) -> None:
+        if self.job:
+            self.job.stop.set()
+
+    def say(self, text: object, is_error: bool = False) -> None:
+        self.shows_error = is_error
+        self.status.value = render("common.status", text, is_error)
+
+    def _report(self, stage: str, is_new: bool) -> None:
+        if is_new:
+            self.progress.value += 1
+        self.say(f"{stage}…")
+
+    def _run(self, job: workers.Job, work: Callable[[], str], future: Future[None]) -> None:
+        is_error = False
+        try:
+            outcome = job.run(work)
+        except workers.Cancelled:
+            outcome = "Cancelled."
+        except Exception as error:  # A thread has nowhere else to show it.
+            outcome = f"Failed: {error}"
+            is_error = True
+        self.job = None
+        self.progress.layout.display = "none"
+        try:
+            self.changed()
+        finally:
+            self.say(outcome, is_error)
+            future.set_result(None)
+
+
+def fetch(source: str) -> tuple[Model, bool]:
+    """Return the model and whether it has a tokenizer. Cancel can end the download's worker."""
+    workers.stage(f"Reading {source}")
+    if (path := files.absolute(source)).exists():
+        source = str(path)
+    return workers.call(workers.Profile(), _fetch_here, source, fresh=True)
+
+
+def refetched(model: Model) -> Model:
+    """A preset only names its checkpoint, and a folder may have changed since it was read."""
+    return fetch(model.checkpoint.source)[0] if model.checkpoint else model
+
+
+def _fetch_here(source: str) -> tuple[Model, bool]:
+    model = from_pretrained(source)
+    return model, bool(model.checkpoint and model.checkpoint.has_tokenizer())

@@ -1,0 +1,1 @@
+"""Results as pages, for a notebook or a report."""

@@ -1,0 +1,70 @@
+"""The pages that help to choose a package: advice, and what each compression costs."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from gptlab import views
+from gptlab.fit import Advice, Verdict
+from gptlab.measurement.keystrokes import Keystrokes
+from gptlab.measurement.quality import Qualities
+from gptlab.measurement.study import Study
+from gptlab.ui import display
+from gptlab.ui.display import NOTHING, Bundle, block, table
+from gptlab.ui.pages import needs, studies
+from gptlab.ui.plots.figures import Figure, drawn, figure, plain
+
+
+def summary(advice: Advice) -> Bundle:
+    """Return the answer, each candidate's verdict, and why each was or was not chosen."""
+    columns = ["package", "download_mb", "first_word_ms", "predict_ms", "top3_agreement", "reason"]
+    table = advice.table().assign(package=list(map(str, advice.candidates)))[columns]
+    verdicts = [(str(each), each.verdict) for each in advice.candidates]
+    ends = needs.verdicts(verdicts, advice.search.budget)
+    return block("studies.advice", advice, ends, display.table(table))
+
+
+def write_exported(
+    path: Path, title: str, verdict: Verdict, sample: object, evidence: Advice | Study
+) -> None:
+    """Write an exported folder's report, which opens with the verdict and a sample of output."""
+    page = [block("needs.verdict", verdict), block("studies.sample", sample) if sample else NOTHING]
+    if isinstance(evidence, Advice):
+        page.append(summary(evidence))
+        evidence = evidence.study
+    views.report.write(title, [*page, *studies.evidence(evidence)], path, overwrite=False)
+
+
+def show_qualities(qualities: Qualities) -> None:
+    plots = [drawn(_size_against_quality(qualities))] if len(qualities) > 1 else []
+    scores = block("common.table", table(qualities.table()))
+    display.show([*plots, scores, _continuations(qualities)])
+
+
+def keys_saved(score: Keystrokes) -> Figure:
+    rows = score.table()
+    made = figure("keystrokes", title=f"Keys saved on {score.characters:,} characters")
+    return made.draw("keystrokes", x=rows["savings"], y=rows["suggester"])
+
+
+def _size_against_quality(qualities: Qualities) -> Figure:
+    made = figure("quality")
+    for item in qualities:
+        name = plain(f"{item.package}: perplexity {item.perplexity:,.1f}")
+        made.draw("quality", x=[item.package_mb], y=[item.top1_agreement], name=name)
+        # A label goes on the side away from the nearest other dot.
+        nearest = sorted(qualities, key=lambda other: abs(other.package_mb - item.package_mb))[1]
+        side = "top center" if item.top1_agreement >= nearest.top1_agreement else "bottom center"
+        made.data[-1].update(text=[plain(item.package.split(", ")[-1])], textposition=side)
+    return made
+
+
+def _continuations(qualities: Qualities) -> Bundle:
+    """Tabulate what the reference and each package write next, with a column for each prompt."""
+    rows: dict[str, dict[str, str]] = {"reference": {}}
+    for number, item in enumerate(qualities, 1):
+        rows["reference"] |= {f"…{each.prompt}": each.reference for each in item.continuations}
+        name = item.package if item.package not in rows else f"{item.package} #{number}"
+        rows[name] = {f"…{each.prompt}": each.package for each in item.continuations}
+    frame = pd.DataFrame.from_dict(rows, orient="index").rename_axis("continued by").reset_index()
+    return block("common.table", table(frame), verbatim=True)

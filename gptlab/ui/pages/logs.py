@@ -1,0 +1,143 @@
+"""Shows a log as a page, or in a widget that filters it and takes uploads."""
+
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+
+from gptlab.device.logs.log import LIMIT_MB, Log, read_log
+from gptlab.device.logs.records import seconds
+from gptlab.device.readings.runs import read_readings
+from gptlab.errors import GptlabError
+from gptlab.measurement.study import Study
+from gptlab.ui import display
+from gptlab.ui.display import NOTHING, Bundle, Live, block, make_widgets, render
+from gptlab.ui.plots import memory
+from gptlab.ui.plots.figures import GREY, STYLES, Figure, drawn, figure, plain
+
+ROWS = 200
+BINS = 60
+TABLES = (".csv", ".tsv", ".xlsx")
+
+
+def timeline(records: pd.DataFrame) -> Figure:
+    """Records are counted in bins, so the plot is small however long the log is."""
+    times = seconds(records.time)
+    is_timed = times.notna().any()
+    x = (times - times.min()).dropna() if is_timed else records.index.to_series()
+    axis = f"seconds after {plain(records.time[times.idxmin()])}" if is_timed else "record"
+    made = figure("timeline", xaxis_title=axis)
+    edges = np.histogram_bin_edges(x, BINS)
+    for level, group in x.groupby(records.level.fillna("message")):
+        counts = np.histogram(group, edges)[0]
+        colour = STYLES["log_levels"].get(level, GREY)
+        made.add_bar(x=edges[:-1], y=counts, name=plain(level), marker_color=colour)
+    return made
+
+
+def matching(log: Log, containing: str, level: str) -> pd.DataFrame:
+    records = log.records
+    if level:
+        records = records[records.level == level]
+    if containing:
+        text = records.process.fillna("") + " " + records.category.fillna("")
+        text += " " + records.message
+        records = records[text.str.contains(containing, case=False, regex=False)]
+    return records
+
+
+def page(log: Log, records: pd.DataFrame | None = None, number: int = 1) -> list[Bundle]:
+    """Return the findings, a timeline of `records` (by default all), and one page of them."""
+    if records is None:
+        records = log.records
+    first = (number - 1) * ROWS
+    shown = records.iloc[first : first + ROWS].copy()
+    shown["message"] = shown.message.str[:2000]
+    counts = len(log.records), len(records), number, page_count(records)
+    return [
+        block("logs.findings", repr(log), log),
+        drawn(timeline(records)) if len(records) else NOTHING,
+        block("logs.records", display.table(shown), *counts),
+    ]
+
+
+def page_count(records: pd.DataFrame) -> int:
+    return max(1, math.ceil(len(records) / ROWS))
+
+
+class LogViewer(Live):
+    def __init__(self, log: Log, study: Study | None) -> None:
+        super().__init__()
+        self.log = log
+        self.study = study or Study()
+        controls = make_widgets("log_viewer")
+        self._upload, self._paste = controls["upload"], controls["paste"]
+        self._filter, self._level = controls["filter"], controls["level"]
+        self._number, self._status = controls["number"], controls["status"]
+        self._app = controls["app"]
+        self._list_choices()
+        self._select()
+        for source in (self._upload, self._paste):
+            source.observe(self._read, "value")
+        for control in (self._filter, self._level):
+            control.observe(lambda _: self._refilter(), "value")
+        self._app.observe(self._choose_app, "value")
+        self._number.observe(lambda _: self._draw(), "value")
+        rows = [
+            [self._upload, self._paste],
+            [widgets.HTML(render("logs.upload_limit", LIMIT_MB))],
+            [self._app, self._filter, self._level, self._number],
+            [self._status],
+        ]
+        self._controls_box.children = list(map(widgets.HBox, rows))
+
+    def _read(self, change: Any) -> None:
+        if not change.new:
+            return
+        try:
+            if isinstance(change.new, str):
+                self.log = read_log(change.new + "\n", known=self.log.known)  # not a file's name
+            elif change.new[0].name.lower().endswith(TABLES):
+                file = change.new[0]
+                with tempfile.TemporaryDirectory() as folder:
+                    path = Path(folder, Path(file.name).name)
+                    path.write_bytes(file.content)
+                    self.study += read_readings(path)
+            else:
+                self.log = read_log(bytes(change.new[0].content), known=self.log.known)
+            self._status.value = ""
+        except GptlabError as error:
+            self._status.value = render("common.status", error, is_error=True)
+        self._list_choices()
+        self._refilter()
+
+    def _choose_app(self, change: Any) -> None:
+        if change.new and change.new != self.log.app:
+            self.log = Log(self.log.text, self.log.known, change.new)
+            self._refilter()
+
+    def _select(self) -> None:
+        level = "" if self._level.value == "all" else self._level.value
+        self._matching = matching(self.log, self._filter.value, level)
+        self._number.value = 1
+        self._number.max = page_count(self._matching)
+
+    def _refilter(self) -> None:
+        self._select()
+        self._draw()
+
+    def _list_choices(self) -> None:
+        """A dropdown jumps to its first option when its options change, so the app is first."""
+        self._app.options = list(dict.fromkeys([self.log.app or "", *self.log.processes]))
+        self._app.index = 0
+        self._level.options = ["all", *sorted(self.log.records.level.dropna().unique())]
+        self._level.value = "all"
+
+    def _page(self) -> list[Bundle]:
+        bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else NOTHING
+        notes = block("logs.notes", self.study.runs)
+        return [*page(self.log, self._matching, self._number.value), bars, notes]

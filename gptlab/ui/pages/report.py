@@ -1,0 +1,124 @@
+"""One self-contained HTML file, from a notebook or from results in hand."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import plotly.io
+from nbconvert import HTMLExporter
+from nbconvert.preprocessors import Preprocessor
+from plotly.offline import get_plotlyjs
+from turbohtml.clean import Policy, Sanitizer
+
+from gptlab import files
+from gptlab.errors import GptlabError
+from gptlab.measurement import host
+from gptlab.ui.display import PAGE, Bundle, block, render
+from gptlab.ui.plots.figures import CONFIG, PLOTLY
+
+FOOTER = b"A <b>measured</b> figure was sampled"  # Every release's reports have these words.
+WIDGET = "application/vnd.jupyter.widget-view+json"
+# nbconvert's own sanitizer would show a table's headings and every paragraph as markup.
+_TAGS = Policy.relaxed().tags | {"details", "summary"}
+_SANITIZER = Sanitizer(Policy(tags=_TAGS, attributes={"*": frozenset(["class", "style"])}))
+# JupyterLab's own export is given the same two settings.
+EXPORTER = {
+    "extra_template_basedirs": str(Path(__file__).parent.parent / "templates"),
+    "template_name": "offline",
+}
+
+
+class Offline(Preprocessor):
+    """Plots become HTML that shares one plotly.js, and widgets give way to their snapshots."""
+
+    def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        notebook.metadata.pop("widgets", None)
+        is_sanitized = bool(resources.get("should_sanitize_html"))
+        for cell in notebook.cells:
+            if "outputs" in cell:
+                cell.outputs = [each for output in cell.outputs for each in _unpacked(output)]
+            for data in (output.get("data", {}) for output in cell.get("outputs", ())):
+                if spec := data.pop(PLOTLY, None):
+                    data["text/html"] = render("report.sanitized") if is_sanitized else _plot(spec)
+                if is_sanitized and "text/html" in data:
+                    data["text/html"] = _SANITIZER.sanitize(data["text/html"])
+        when = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
+        resources["plotly_js"] = "" if is_sanitized else get_plotlyjs()
+        resources["provenance"] = f"Written {when} on {host.name()} with {host.versions()}."
+        return notebook, resources
+
+
+def _unpacked(output: Any) -> list[Any]:
+    """A widget gives way to the copy of its page, if it has one, and otherwise to nothing."""
+    data = output.get("data", {})
+    if PAGE in data:
+        return [nbformat.v4.new_output("display_data", each) for each in data[PAGE]["bundles"]]
+    if data.pop(WIDGET, None) and "text/html" not in data:
+        return []
+    return [output]
+
+
+def _plot(spec: dict[str, Any]) -> str:
+    config = CONFIG | {"responsive": True}  # Plotly writes into its config, so it gets a copy.
+    markup = plotly.io.to_html(
+        spec, config, include_plotlyjs=False, full_html=False, validate=False
+    )
+    return render("report.plot", markup)
+
+
+def write(title: str, bundles: Iterable[Bundle], path: files.AnyPath, overwrite: bool) -> Path:
+    _require_replaceable(path, overwrite)
+    shown = [block("common.title", title), *bundles]
+    outputs = [nbformat.v4.new_output("display_data", bundle) for bundle in shown]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)])
+    return _export(notebook, title, path, exclude_input=True)
+
+
+def rerun(source: Path, path: files.AnyPath) -> Path:
+    """Run the notebook top to bottom in a new kernel, then export it. `source` is left as it is."""
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+    if files.absolute(path) == source:
+        raise GptlabError("The report would replace the notebook: give -o a name ending in .html.")
+    _require_replaceable(path, overwrite=False)
+    text = files.read_text(source, limit_mb=256)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise GptlabError(f"{source} is not a Jupyter notebook: pass an .ipynb file.") from None
+    client = NotebookClient(
+        notebook, kernel_name="python3", store_widget_state=False, coalesce_streams=True
+    )
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as private:  # A socket's path must be short.
+            manager = client.create_kernel_manager()
+            manager.transport = "ipc"
+            manager.ip = f"{private}/kernel"
+            client.execute(cwd=str(source.parent))
+    except (CellExecutionError, DeadKernelError) as error:
+        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+        raise GptlabError(f"{source.name} did not run to its end. {reason}") from None
+    return _export(notebook, source.stem, path)
+
+
+def _require_replaceable(path: files.AnyPath, overwrite: bool) -> None:
+    path = files.absolute(path)
+    if not overwrite and os.path.lexists(path) and not files.may_replace(path, FOOTER):
+        raise GptlabError(f"{path} exists, and is no gptlab report: choose another name.")
+
+
+def _export(notebook: Any, title: str, path: files.AnyPath, **options: bool) -> Path:
+    exporter = HTMLExporter(
+        **EXPORTER, exclude_input_prompt=True, exclude_output_prompt=True, **options
+    )
+    markup, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": title}})
+    path = files.absolute(path)
+    with files.replacing(path) as draft:
+        draft.write_text(markup, encoding="utf-8", errors="replace")
+    return path
