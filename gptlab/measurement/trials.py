@@ -19,7 +19,6 @@ from gptlab.models import Model, Settings, require_model
 from gptlab.predict import convert
 from gptlab.spec import Module, Request, Shape, shapes_at
 from gptlab.text import prompts
-from gptlab.workers.jobs import side_by_side
 
 Done = Callable[[int, Run], None]  # is told a trial's index and its run
 Runner = Callable[[Sequence["Trial"], Done], None]
@@ -107,7 +106,7 @@ def run_here(trials: Sequence[Trial], done: Done) -> None:
     order = sorted(range(len(trials)), key=lambda index: -sizes[index])
     largest = max((size for size in sizes if size <= workers.memory()), default=0)
     ordered = [trials[index] for index in order]
-    side_by_side(Trial.run, ordered, lambda place, run: done(order[place], run), largest)
+    workers.side_by_side(Trial.run, ordered, lambda place, run: done(order[place], run), largest)
 
 
 def run_trials(

@@ -22,7 +22,7 @@ import psutil
 
 from gptlab.errors import GptlabError, from_environment
 from gptlab.files import MB
-from gptlab.workers import jobs, server
+from gptlab.workers import jobs, machine, server
 
 T = TypeVar("T")
 
@@ -192,7 +192,7 @@ class _Server:
         environment = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "OMP_NUM_THREADS": str(jobs.THREADS),
+            "OMP_NUM_THREADS": str(machine.THREADS),
             "OPENBLAS_NUM_THREADS": "1",
             **dict(profile.environment),
         }
