@@ -164,6 +164,12 @@ def test_what_does_not_fit_names_what_would(budget, changes, packages):
     assert all(change in reason for change in changes)
 
 
+def test_a_change_that_fits_everywhere_is_not_offered_again_for_the_cpu():
+    estimate = gl.estimate(POST, gl.Static(512))
+    assert gl.check(estimate, 30).remedy == 'It is planned to fit with logits="last".'
+    assert gl.check(estimate, 20).remedy.endswith('it may fit with logits="last".')
+
+
 def test_what_cannot_be_planned_never_fits():
     found = gl.check(gl.convert(TINY, gl.Static(8), format="torchscript"), 48)
     assert (found.verdict, found.high_mb) == ("may fit", None)

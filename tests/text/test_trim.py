@@ -66,6 +66,13 @@ def test_it_says_what_share_is_spelt_as_before(model, tmp_path, capsys):
     assert 0 < share < 1 and f"{share:.1%} of the text's words" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
+def test_a_text_with_curly_apostrophes_keeps_the_tokens_of_straight_ones(pythia, tmp_path):
+    small = gl.trim(pythia, "I don’t know, so don’t ask. " * 5, tmp_path, 300).tokenizer()
+    for word in (" don't", " don’t"):
+        assert small.tokenize(word) == pythia.tokenizer().tokenize(word)
+
+
 def test_a_vocabulary_that_cannot_be_is_refused(model, tmp_path):
     folder = tmp_path / "small"
     with refused("bytes and control tokens .* 258 tokens: raise vocab_size"):

@@ -282,6 +282,13 @@ def test_a_module_is_refused():
         gl.convert(torch.nn.Linear(2, 2), inputs=[gl.InputSpec("x", (1, 2))], format="coreai")
 
 
+def test_what_reads_only_core_ml_says_so(cached):
+    with refused("is for Core AI: this reads Core ML packages alone"):
+        gl.audit(cached)
+    with refused("declares no memory to plan: gl.estimate"):
+        gl.plan(cached)
+
+
 def test_without_the_extra_a_refusal_says_how_to_get_it(cached, monkeypatch):
     monkeypatch.setattr("gptlab.formats.base.find_spec", lambda name: name != "coreai")
     for verb in (gl.load, gl.measure, lambda _: convert(TINY, gl.Static(8))):
