@@ -90,7 +90,6 @@ def _supervise(channel: int, output: int, preload: list[str], hide: list[str], f
 def work(channel: int, preload: list[str], hide: list[str]) -> None:
     global _caller
     _caller = Connection(channel)
-    gc.set_threshold(100_000)  # converting makes millions of small objects, and few cycles
     _caller.send(("started", os.getpid()))
     while True:
         sys.path[:], request = _caller.recv()
@@ -107,6 +106,7 @@ def work(channel: int, preload: list[str], hide: list[str]) -> None:
 
 def _import(modules: list[str], hide: list[str]) -> None:
     """Import `modules` as if those in `hide` were not installed."""
+    gc.set_threshold(100_000)  # imports and conversions make millions of objects, and few cycles
     if all(name in sys.modules for name in modules):
         return
     sys.modules.update(dict.fromkeys(hide))  # type: ignore[arg-type]
