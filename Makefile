@@ -45,5 +45,5 @@ test-slow: .venv/ready
 	$(BIN)/pip install --quiet --no-compile $(TORCH) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 	$(BIN)/pip install --quiet --no-compile --editable '.[android,cluster,corpus,test]'
 	$(BIN)/pip install --quiet --no-compile --editable '.[coreai]' || echo "Going on without Core AI, which needs macOS 26 or glibc 2.34."
-	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv gptlab || true
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -56,6 +57,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.thorough)
     # The notebooks take longest, so they start first.
     items.sort(key=lambda item: item.path.name != "test_report.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk all of torch and transformers
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,7 @@
 """A key of the cache changes with every module that can change the file under it."""
 
 import cProfile
+import functools
 import pstats
 import shutil
 from importlib.util import find_spec
@@ -86,6 +87,9 @@ def test_an_edit_to_whatever_calibrates_or_writes_changes_its_key(builds, monkey
     monkeypatch.undo()
     copy = shutil.copytree(SOURCE, tmp_path / "gptlab", ignore=shutil.ignore_patterns("*.pyc"))
     monkeypatch.setattr(cache, "SOURCE", copy)
+    logic = cache._logic
+    parsed_once = functools.cache(lambda file, content: logic(file))
+    monkeypatch.setattr(cache, "_logic", lambda file: parsed_once(file, file.read_bytes()))
 
     def changes_key(file, modules, edit="EDITED = 1\n"):
         before = cache.code_version.__wrapped__(*modules)

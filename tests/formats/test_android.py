@@ -70,16 +70,6 @@ def test_load_grows_as_the_declared_arena_does(format):
 
 @pytest.mark.thorough
 @only_executorch
-def test_buckets_are_methods(format):
-    package = gl.convert(TINY, gl.Buckets([8, 16]), format=format, logits="last")
-    (run,) = gl.measure(package).runs
-    assert (run.shape, run.error) == ("buckets 8, 16", None)
-    each = [gl.plan(package, function=name).peak_bytes for name in ("length_8", "forward")]
-    assert gl.plan(package).peak_bytes == sum(each)
-
-
-@pytest.mark.thorough
-@only_executorch
 def test_somebody_elses_pte_runs_at_its_declared_shape(format, tmp_path):
     def write(path):
         from executorch.exir import to_edge

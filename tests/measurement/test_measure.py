@@ -21,9 +21,7 @@ def test_the_logits_view_holds_the_references_favourites(study):
 
 
 def test_a_model_with_a_tokenizer_shows_real_tokens(distilgpt2):
-    (run,) = gl.compare(
-        distilgpt2, [gl.Static(128)], target="iOS18", prompt="The United States of"
-    ).runs
+    (run,) = gl.compare(distilgpt2, [gl.Static(16)], prompt="The United States of").runs
     assert run.logits.predictions[-1].top[0][0] == "' America'"
     assert run.logits.continuation.startswith(" America")
 

@@ -124,10 +124,13 @@ def test_a_tied_embedding_is_stored_once_and_held_twice(int8):
 
 
 @pytest.mark.thorough
-def test_each_bucket_holds_its_own_packed_weights():
+def test_each_bucket_is_a_method_that_holds_its_own_packed_weights():
     model = gl.GPT2(128, 1, 2, vocab_size=8000, n_positions=32)
     package = gl.convert(model, gl.Buckets([4, 8]), format="executorch", logits="last")
     (run,) = gl.measure(package).runs
+    assert (run.shape, run.error) == ("buckets 4, 8", None)
+    each = [gl.plan(package, function=name).peak_bytes for name in ("length_4", "forward")]
+    assert gl.plan(package).peak_bytes == sum(each)
     found = gl.check(package, 8)
     assert found.high_mb == pytest.approx(run.resident / 2**20, rel=0.15)
     assert found.verdict == "may fit" and "compressed" not in found.reason
