@@ -4,7 +4,6 @@ An entry is a folder, built as `KEY.part` and renamed when whole. Locks are `flo
 itself, so they end with their process: exclusive to build or delete, shared while in use.
 """
 
-import ast
 import fcntl
 import functools
 import hashlib
@@ -12,10 +11,12 @@ import json
 import os
 import re
 import shutil
+import tokenize
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from importlib.metadata import distributions
+from itertools import pairwise
 from pathlib import Path
 
 import platformdirs
@@ -29,7 +30,7 @@ SOURCE = Path(__file__).parent
 LIBRARIES = ("torch", "transformers", "numpy", "coremltools", "executorch", "coreai-core")
 IMPORT = re.compile(r"^ *from (gptlab[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 TABLE = re.compile(r'read_table\("(.+?)"\)')
-DOCSTRING = re.compile(r"""Expr\(value=Constant\(value=(['"])(\\.|[^\\])*?\1\)\)(, )?""")
+STATEMENT_BREAKS = (tokenize.ENCODING, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT)
 PLUMBING = {"cache", "errors", "views", "workers"}  # these decide nothing that a file holds
 _unscanned: dict[Path, int] = {}  # bytes written to each cache since it was last trimmed
 
@@ -69,9 +70,17 @@ def code_version(*modules: str) -> tuple[str, ...]:
 
 
 def _logic(file: Path) -> str:
-    """A file without its comments, docstrings and layout, which can change no result."""
-    text = file.read_text(encoding="utf-8")
-    return DOCSTRING.sub("", ast.dump(ast.parse(text))) if file.suffix == ".py" else text
+    """A file without its comments and docstrings. `ast.parse` is not thread-safe in Python 3.11."""
+    if file.suffix != ".py":
+        return file.read_text(encoding="utf-8")
+    with file.open("rb") as source:
+        tokens = tokenize.tokenize(source.readline)
+        code = [token for token in tokens if token.type not in (tokenize.COMMENT, tokenize.NL)]
+    return " ".join(
+        token.string
+        for before, token in pairwise(code)
+        if not (before.type in STATEMENT_BREAKS and token.string.startswith('"""'))
+    )
 
 
 def sources_of(*modules: str) -> set[Path]:

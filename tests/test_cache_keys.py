@@ -2,8 +2,11 @@
 
 import cProfile
 import functools
+import gc
 import pstats
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -110,3 +113,18 @@ def test_an_edit_to_whatever_calibrates_or_writes_changes_its_key(builds, monkey
     rounding.write_text(rounding.read_text().replace("Rounding a matrix", "Rounding one's \\n"))
     assert cache.code_version.__wrapped__(*calibrating) == before
     assert len(before) == 4  # a digest, and the versions of torch, transformers and NumPy alone
+
+
+def test_two_threads_can_make_a_key_at_once():
+    """A finaliser may let another thread run, which crashes `ast.parse` in Python 3.11."""
+
+    def key(depth):
+        return key(depth - 1) if depth else cache.code_version.__wrapped__("gptlab.graph")
+
+    gc.callbacks.append(lambda *_: time.sleep(0.001))
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            first, second = pool.map(key, [0, 5])
+    finally:
+        gc.callbacks.pop()
+    assert first == second
