@@ -10,7 +10,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import pandas as pd
-import regex
 
 from gptlab.files import read_table
 
@@ -86,8 +85,7 @@ class LogLines:
     def search(self, pattern: str) -> Iterable[tuple[int, re.Match[str]]]:
         """Return the number of each line that matches, with its first match."""
         matches: dict[int, re.Match[str]] = {}
-        # On a long text, `regex` is up to three times as fast as `re`.
-        for found in regex.finditer(pattern, self.text) if self.texts else ():
+        for found in re.finditer(pattern, self.text) if self.texts else ():
             matches.setdefault(bisect_right(self._starts, found.start()) - 1, found)
         return matches.items()
 
