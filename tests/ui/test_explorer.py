@@ -1,6 +1,8 @@
 import asyncio
 import html
 import re
+import threading
+import time
 
 import pytest
 from support import POST_SHAPES, TINY, checkpoint, refused, wait_for
@@ -219,3 +221,34 @@ def test_suggest_sets_the_form_and_runs_the_best(explorer):
         "The best for these sizes is GPT-2, 16 wide" in str(explorer._page())
         and len(explorer.study) == 1
     )
+
+
+def choose_while_a_job_is_in(owner, method, job, explorer, monkeypatch):
+    """Pick distilgpt2 while another thread's `job` has paused after its call of `method`."""
+    original, has_paused = getattr(owner, method), threading.Event()
+
+    def pausing(*arguments):
+        result = original(*arguments)
+        if threading.current_thread() is thread:
+            has_paused.set()
+            time.sleep(0.5)
+        return result
+
+    monkeypatch.setattr(owner, method, pausing)
+    (thread := threading.Thread(target=job)).start()
+    assert has_paused.wait(30)
+    choose(explorer, preset="distilbert/distilgpt2")
+    thread.join()
+    return explorer._preview.value
+
+
+def test_a_job_that_ends_does_not_put_back_an_old_preview(explorer, monkeypatch):
+    job = explorer._refresh
+    shown = choose_while_a_job_is_in(explorer._form, "prompt_error", job, explorer, monkeypatch)
+    assert "81,912,576 trained" in shown and verdict(shown) == "does not fit"
+
+
+def test_a_change_is_not_lost_while_a_job_adjusts_the_form(explorer, monkeypatch):
+    form = explorer._form
+    shown = choose_while_a_job_is_in(form, "_offer_heads", form.reset_sizes, explorer, monkeypatch)
+    assert "81,912,576 trained" in shown

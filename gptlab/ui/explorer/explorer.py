@@ -247,7 +247,8 @@ class Explorer(Live):
             self._draw()
         if self._background.shows_error:
             self._background.say("")
-        self._refresh_preview()
+        with self._drawing:
+            self._refresh_preview()
         try:
             self._keep()
             self._read_checkpoint(again=name in ("preset", "checkpoint"))
@@ -281,7 +282,8 @@ class Explorer(Live):
         self._focus.index = len(listed) - 1 if listed else None
 
     def _refresh(self) -> None:
-        self._refresh_preview()
+        with self._drawing:  # Otherwise, a job's old preview could replace the user's new one.
+            self._refresh_preview()
         self._draw()
         if self._asked_for:  # Another may have been named while the explorer was busy.
             self._read_checkpoint()

@@ -1,6 +1,7 @@
 """The explorer's form: widgets in, a model, a shape and options out."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -40,6 +41,7 @@ class Form:
         self.fields = _make_fields()
         self.rows: dict[str, widgets.VBox] = {}
         self._is_adjusting = False
+        self._lock = threading.RLock()
         for name, field in self.fields.items():
             field.layout.width = "auto"
             field.style.description_width = "78px"
@@ -203,8 +205,9 @@ class Form:
     # These methods keep the form consistent.
 
     def _on_change(self, name: str) -> None:
-        if self._is_adjusting:
-            return
+        with self._lock:  # A job may be adjusting the form, and this change is not one of its own.
+            if self._is_adjusting:
+                return
         if name in HEADS:
             self._picked[name] = self[name]
         if name in ("preset", "checkpoint"):
@@ -217,13 +220,14 @@ class Form:
     @contextmanager
     def _adjusting(self) -> Iterator[None]:
         """Changes made inside are not the user's. Afterwards, the form is made consistent."""
-        self._is_adjusting = True
-        try:
-            yield
-            self._offer_heads()
-            self._show_what_applies()
-        finally:
-            self._is_adjusting = False
+        with self._lock:
+            self._is_adjusting = True
+            try:
+                yield
+                self._offer_heads()
+                self._show_what_applies()
+            finally:
+                self._is_adjusting = False
 
     def _offer_heads(self) -> None:
         if not self.base:
