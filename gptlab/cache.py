@@ -70,10 +70,10 @@ def code_version(*modules: str) -> tuple[str, ...]:
 
 
 def _logic(file: Path) -> str:
-    """A file without its comments and docstrings. `ast.parse` is not thread-safe in Python 3.11."""
+    """A file without the text of its comments and docstrings, which can change no result."""
     if file.suffix != ".py":
         return file.read_text(encoding="utf-8")
-    with file.open("rb") as source:
+    with file.open("rb") as source:  # `ast.parse` would do, but two threads can crash it
         tokens = tokenize.tokenize(source.readline)
         code = [token for token in tokens if token.type not in (tokenize.COMMENT, tokenize.NL)]
     return " ".join(

@@ -21,7 +21,7 @@ SAMPLES = 4096  # of each file, for its digest
 SAMPLE_BYTES = 256
 TRAINING = files.read_table("models/checkpoints.toml")
 WRAPPERS, HARMLESS = (re.compile(TRAINING[name]) for name in ("wrappers", "harmless"))
-HUB_REMEDY = "Check the name and the network, or pass a folder. A gated model needs `hf auth login`"
+HUB_REMEDY = "or pass a folder. If the model is gated, accept its licence and run `hf auth login`"
 MISMATCH = "check that the two belong together"
 SAMPLE_TEXT = "We don't meet at 10, but in the café."
 
@@ -66,7 +66,7 @@ class Checkpoint(Struct, frozen=True):
             return None
         except Exception as error:  # the hub and its HTTP client each raise their own
             what = f"The hub did not give {name} of {self.name} ({type(error).__name__})"
-            raise GptlabError(f"{what}. {HUB_REMEDY}.") from error
+            raise GptlabError(f"{what}. Check the network, {HUB_REMEDY}.") from error
 
     def config(self) -> Config:
         if not (path := self.file("config.json")):
@@ -179,7 +179,7 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
         path = Path(hf_hub_download(source, "config.json"))
     except Exception as error:
         what = f"{source!r} is no folder here, and the hub did not give it ({type(error).__name__})"
-        raise GptlabError(f"{what}. {HUB_REMEDY}.") from error
+        raise GptlabError(f"{what}. Check the name and the network, {HUB_REMEDY}.") from error
     return read_config(path), Checkpoint(source, revision=path.parent.name)
 
 

@@ -77,5 +77,5 @@ def test_weights_that_a_folder_lacks_are_not_made_up(tmp_path):
 
 def test_an_unknown_name_or_no_network(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with refused("Check the name and the network.*gated model needs `hf auth login`"):
+    with refused("Check the name and the network.*accept its licence and run `hf auth login`"):
         gl.GPT2.from_pretrained("nobody/no-such-model")
