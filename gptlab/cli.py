@@ -20,8 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("gptlab", description="Ship small language models to phones.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    table = files.read_table("commands.toml")
     for run in (lab, report, check, cache):
-        described = files.read_table("commands.toml")[run.__name__]
+        described = table[run.__name__]
         command = commands.add_parser(run.__name__, **described.pop("about"))
         command.register("type", "number", float)
         command.set_defaults(run=run)

@@ -35,6 +35,12 @@ class Match:
     wrong: list[str] = field(default_factory=list)
     folded: list[str] = field(default_factory=list)  # perhaps made from several, or a mask
 
+    def add(self, name: str, stored: Weight, original: Original) -> None:
+        if is_rounding_of(stored, original.values, allowance(self.fewest_bits)):
+            self.rounded.append((stored, original))
+        else:
+            self.wrong.append(name)
+
     def round_model(self) -> None:
         """Give the reference the package's values. Call `oracle.forget` when done with it."""
         for stored, original in self.rounded:

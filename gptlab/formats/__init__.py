@@ -1,7 +1,6 @@
 """The table of formats, and the verbs that work for any of them without starting a worker."""
 
 import os
-import pkgutil
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path

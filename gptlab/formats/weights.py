@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import pad
 
 from gptlab.compress import rounding, schemes
-from gptlab.compress.drift import Match, Original, allowance, is_rounding_of
+from gptlab.compress.drift import Match, Original
 from gptlab.errors import GptlabError
 from gptlab.graph.builder import Var
 from gptlab.graph.forward import StoredMatrix
@@ -125,10 +125,7 @@ def match(model: Model, options: Options) -> Match:
         if (scheme := schemes.scheme_of(model.decoder, part, options)).kind:
             rounded = rounding.round_matrix(original.values, scheme)
             stored = rounding.Packed(scheme.shape, torch.float32, partial(_rows, rounded))
-            if is_rounding_of(stored, original.values, allowance(8)):
-                found.rounded.append((stored, original))
-            else:
-                found.wrong.append(str(part))
+            found.add(str(part), stored, original)
     return found
 
 

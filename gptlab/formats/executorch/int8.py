@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from gptlab.compress import rounding, schemes
-from gptlab.compress.drift import Match, Original, allowance, is_rounding_of
+from gptlab.compress.drift import Match, Original
 from gptlab.models import Decoder, Model, oracle
 
 
@@ -90,10 +90,7 @@ def match(model: Model) -> Match:
     found = Match(fewest_bits=8)
     for name, original, matrix in matrices(oracle.reference(model)):
         stored = rounding.Packed(original.shape, torch.float32, matrix.rows)
-        if is_rounding_of(stored, original, allowance(8)):
-            found.rounded.append((stored, Original(original)))
-        else:
-            found.wrong.append(name)
+        found.add(name, stored, Original(original))
     return found
 
 
