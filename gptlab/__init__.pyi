@@ -6,7 +6,10 @@ from .fit.check import check as check
 from .formats import audit as audit
 from .formats import estimate as estimate
 from .formats import plan as plan
-from .measurement.keystrokes import keystrokes as keystrokes
+from .keyboard.keystrokes import keystrokes as keystrokes
+from .keyboard.lexicon import Lexicon as Lexicon
+from .keyboard.suggest import next_words as next_words
+from .keyboard.trim import trim as trim
 from .measurement.quality import quality as quality
 from .measurement.study import Study as Study
 from .measurement.sweep import sweep as sweep
@@ -18,13 +21,10 @@ from .models.llama import Llama as Llama
 from .predict.convert import convert as convert
 from .predict.loaded import complete as complete
 from .predict.loaded import load as load
-from .predict.loaded import next_words as next_words
 from .predict.trace import trace as trace
 from .spec.inputs import InputSpec as InputSpec
 from .spec.shapes import Buckets as Buckets
 from .spec.shapes import Enumerated as Enumerated
 from .spec.shapes import Range as Range
 from .spec.shapes import Static as Static
-from .text.lexicon import Lexicon as Lexicon
-from .text.trim import trim as trim
 from .ui.explorer.explorer import Explorer as Explorer

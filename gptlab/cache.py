@@ -25,6 +25,8 @@ from gptlab import files, workers
 from gptlab.errors import GptlabError, from_environment, refusing
 
 RECEIPT = "receipt.json"
+MARK = ".gptlab-entry"  # proves that gptlab made a folder, even if it is damaged or unfinished
+WRITTEN = "written"  # a folder with the digest of each output that has no room for a seal
 FULL_REMEDY = "Free some space with `gptlab cache --clear`, or set GPTLAB_CACHE to another folder."
 SOURCE = Path(__file__).parent
 LIBRARIES = ("torch", "transformers", "numpy", "coremltools", "executorch", "coreai-core")
@@ -133,6 +135,17 @@ def fetch(identity: object, build: Callable[[Path], object]) -> Entry:
     return entry
 
 
+def note_written(path: Path) -> None:
+    """Remember a file's contents, so that writing it again needs no `overwrite`."""
+    with suppress(OSError):  # without the note, the file is only treated as the user's
+        (root() / WRITTEN).mkdir(parents=True, exist_ok=True)
+        (root() / WRITTEN / files.digest(path)).touch()
+
+
+def is_as_written(path: Path) -> bool:
+    return path.is_file() and (root() / WRITTEN / files.digest(path)).exists()
+
+
 def cap_bytes() -> int:
     return int(from_environment("GPTLAB_CACHE_MB", 10_240) * files.MB)
 
@@ -142,7 +155,8 @@ def entries() -> dict[Path, int]:
     found = []
     for folder in root().glob("[0-9a-f]" * 32 + "*"):
         with suppress(OSError):  # another notebook may evict it meanwhile
-            if folder.suffix in ("", ".part") and len(folder.stem) == 32 and folder.is_dir():
+            is_named = folder.suffix in ("", ".part") and len(folder.stem) == 32
+            if is_named and ((folder / MARK).exists() or is_whole(folder)):
                 found.append((folder.stat().st_mtime_ns, folder, files.size_of(folder)))
     return {folder: size for _, folder, size in sorted(found, reverse=True)}
 
@@ -193,6 +207,7 @@ def _build(folder: Path, build: Callable[[Path], object]) -> bool:
                 return False
             for leftover in draft.iterdir():
                 _remove(leftover)
+            (draft / MARK).touch()
             build(draft)
             (draft / RECEIPT).write_text(_receipt(draft))
             _remove(folder)

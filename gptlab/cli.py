@@ -66,7 +66,7 @@ def lab(folder: str, jupyter_options: list[str]) -> None:
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *flags, *jupyter_options])
 
 
-def report(notebook: str, output: str | None) -> None:
+def report(notebook: str, output: str | None, overwrite: bool) -> None:
     from gptlab.ui.pages.report import rerun
 
     bundled = {path.stem: path for path in sorted(files.NOTEBOOKS.glob("0*.ipynb"))}
@@ -75,7 +75,7 @@ def report(notebook: str, output: str | None) -> None:
     source = own or bundled.get(notebook.removesuffix(".ipynb"))
     if not source:
         raise GptlabError(f"There is no notebook {notebook}. Bundled: {', '.join(bundled)}.")
-    print(f"Wrote {rerun(source, output or f'{source.stem}.html')}")
+    print(f"Wrote {rerun(source, output or f'{source.stem}.html', overwrite)}")
 
 
 def check(
@@ -121,7 +121,7 @@ def cache(clear: bool) -> None:
         cache.clear()
     entries = cache.entries()
     for folder, size in entries.items():
-        names = sorted(item.name for item in folder.glob("*") if item.name != cache.RECEIPT)
+        names = sorted(item.name for item in folder.glob("[!.]*") if item.name != cache.RECEIPT)
         print(f"{files.megabytes(size):>12}  {folder.name[:8]}  {' '.join(names)}")
     used = files.megabytes(sum(entries.values()))
     cap = files.megabytes(cache.cap_bytes())

@@ -1,6 +1,9 @@
 """Reading users' files, writing files safely, and finding the ones that ship with gptlab."""
 
+import functools
+import hashlib
 import os
+import re
 import shutil
 import tempfile
 import tomllib
@@ -19,10 +22,14 @@ _ROOT = _HERE if (_HERE / "data").is_dir() else _HERE.parent  # a wheel, or a ch
 DATA = _ROOT / "data"
 NOTEBOOKS = _ROOT / "notebooks"
 
-USUAL = {"utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"}
-ENCODINGS = [*USUAL, "cp932", "cp949", "gb18030", "cp950", "cp1250", "cp1251"]
+# Unicode, and the code pages of Windows.
+ENCODINGS = [
+    *"utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32".split(),
+    *"cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp932 cp949 gb18030 big5hkscs".split(),
+]
+# Logs hold colour codes and padding, which would make chardet take them for binary files.
+NOT_TEXT = re.compile(rb"[\x1a\x1b]|\0\0\0\0+")
 FORMULA_SIGNS = ("=", "+", "-", "@")
-MARK_WITHIN = 4096
 LFS_POINTER = b"version https://git-lfs"
 
 
@@ -51,6 +58,12 @@ def read_table(name: str) -> dict[str, Any]:
     return tomllib.loads((_HERE / name).read_text(encoding="utf-8"))
 
 
+@functools.cache
+def words_in(path: Path) -> tuple[str, ...]:
+    """Read one of gptlab's own lists of words, without its comments."""
+    return tuple(re.sub("#.*", "", path.read_text(encoding="utf-8")).split())
+
+
 def read_bytes(path: Path, limit_mb: int) -> bytes:
     with refusing(OSError, f"Cannot read {path}"):
         if path.exists() and not path.is_file():
@@ -70,17 +83,18 @@ def read_text(path: Path, limit_mb: int) -> str:
 
 def decode(data: bytes, name: str) -> str:
     """Return the text in `data`, with plain newlines. `name` stands for it in a refusal."""
-    from charset_normalizer import from_bytes  # workers import this module, and seldom decode
+    import chardet  # workers import this module, and seldom decode
 
-    # Tables and logs look messy beside prose, so the threshold is looser than the default.
-    matches = from_bytes(data, 1, threshold=0.5, cp_isolation=ENCODINGS, preemptive_behaviour=False)
-    # A few accents fit many code pages, so a usual encoding wins wherever it fits.
-    match = min(
-        matches, key=lambda each: USUAL.isdisjoint(each.could_be_from_charset), default=None
+    found = chardet.detect(
+        NOT_TEXT.sub(b" ", data),
+        max_bytes=len(data) + 1,
+        include_encodings=ENCODINGS,
+        no_match_encoding=None,
     )
-    if match is None:
+    if not found["encoding"]:
         raise GptlabError(f"{name} is a binary file, or in another encoding: save it as UTF-8.")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\x1a")
+    text = data.decode(found["encoding"], errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\x1a")
 
 
 def escape_formula(text: str) -> str:
@@ -89,15 +103,29 @@ def escape_formula(text: str) -> str:
 
 
 @contextmanager
+def writing_in(place: Path) -> Iterator[None]:
+    """Turn a full disk, or any other refusal by the system, into one of gptlab's."""
+    try:
+        yield
+    except Exception as error:
+        # Libraries that are written in Rust give the system's error as text.
+        if not isinstance(error, OSError) and "(os error " not in str(error):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        remedy = "Check its disk's free space, or choose another place"
+        raise GptlabError(f"Cannot write {place}: {reason}. {remedy}.") from None
+
+
+@contextmanager
 def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a scratch path, then move what was written there to `path`, whole or not at all.
 
     If `path` is a link, its target is replaced. A file keeps its permissions.
     """
-    if not overwrite and os.path.lexists(path):
+    if not (overwrite or is_empty(path)):
         raise GptlabError(f"{path} exists already: choose another place or pass overwrite=True.")
     path = Path(os.path.realpath(path))
-    with refusing(OSError, f"Cannot write {path}"):
+    with writing_in(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gptlab-") as scratch:
             draft = Path(scratch, "new", path.name)
@@ -110,15 +138,9 @@ def replacing(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
             draft.replace(path)
 
 
-def may_replace(path: Path, mark: bytes) -> bool:
-    """Whether `path` is empty, or has the `mark` of an earlier output near its start or its end."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(MARK_WITHIN)
-            file.seek(max(0, path.stat().st_size - MARK_WITHIN))
-            return not start or mark in start or mark in file.read()
-    except OSError:
-        return False
+def is_empty(path: Path) -> bool:
+    """Whether writing a file here would lose nothing."""
+    return not os.path.lexists(path) or (path.is_file() and not path.stat().st_size)
 
 
 def copy(source: Path, destination: Path) -> None:
@@ -137,3 +159,8 @@ def files_in(path: Path) -> list[Path]:
 
 def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in files_in(path))
+
+
+def digest(file: Path) -> str:
+    with refusing(OSError, f"Cannot read {file}"), file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

@@ -1,8 +1,9 @@
 """Writing into a folder that the user also has files in.
 
 A record in the folder has the digest of each file that gptlab wrote, and only a file that still has
-that digest is ever replaced or removed. The new files are made in a hidden draft. Once the draft
-has its own record it is whole, and its moves are finished even if that takes another run.
+that digest is ever replaced or removed. The new files are made in a hidden draft, and then moved
+into place. If the process is killed among those moves, the record names both the old files and the
+new ones, so the next call can replace either.
 """
 
 import fcntl
@@ -11,6 +12,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -21,111 +23,111 @@ import msgspec
 from gptlab import cache, files
 from gptlab.errors import GptlabError, refusing
 
-DRAFT = ".gptlab-draft"
-READY = "ready.json"  # in the draft: each file to move, and whether it is only to be removed
+DRAFT = ".gptlab-draft-"  # the start of a draft's name
 SWITCH = re.compile(rb"usesSwiftTransformers = (true|false)")  # which a README has users set
-VOLATILE = ("Manifest.json", ".DS_Store")  # merely opening a package writes these
+
+Digests = dict[str, str]  # by the name of a file or a package in the folder
 
 
-class Record(msgspec.Struct):
-    files: dict[str, str]
+class Record(msgspec.Struct, kw_only=True):
+    files: Digests
+    arriving: Digests = {}  # while the moves are unfinished, the files that they bring
 
 
 class Output:
-    def __init__(self, folder: Path, record: str, overwrite: bool) -> None:
+    def __init__(self, folder: Path, record: str, overwrite: bool, scratch: Path) -> None:
         self.folder = folder
         self.record = record
         self.overwrite = overwrite
-        self.draft = folder / DRAFT / "new"
-        self.fields: dict[str, Any] = {}  # what the record holds besides the digests
-        self.written: dict[str, str] | None = None  # earlier releases left no record
-        if os.path.lexists(folder / record):
-            remedy = "Move it away, or choose another folder."
-            with refusing(msgspec.DecodeError, f"{folder / record} is not gptlab's", remedy):
-                text = files.read_text(folder / record, limit_mb=512)
-                self.written = msgspec.json.decode(text, type=Record).files
-        recorded = self.written or {}
-        present = filter(self._is_inside, recorded)
-        self.ours = {name for name in present if digest(folder / name) == recorded[name]}
-
-    def adopt(self, names: Iterable[str]) -> None:
-        """With no record, take these names to have been written by an earlier release."""
-        if self.written is None:
-            self.ours.update(filter(self._is_inside, names))
+        self.draft = scratch / "new"
+        self.draft.mkdir()
+        self.fields: dict[str, Any] = {}  # what the new record holds besides the digests
+        self.earlier: dict[str, Any] = {"files": {}}  # the record that is there now
+        path, remedy = folder / record, "Move it away, or choose another folder."
+        with refusing(msgspec.DecodeError, f"{path} is not gptlab's", remedy):
+            if os.path.lexists(path):
+                self.earlier = msgspec.json.decode(files.read_text(path, limit_mb=512))
+            recorded = msgspec.convert(self.earlier, Record)
+        self.ours = unchanged(folder, recorded.files) | unchanged(folder, recorded.arriving)
 
     def is_the_users(self, name: str) -> bool:
         return os.path.lexists(self.folder / name) and name not in self.ours
 
-    def require_room(self, names: Iterable[str]) -> None:
+    def require_room(self, names: list[str]) -> None:
         """Refuse unless each of these files can be written."""
         for name in names:
-            path = self.folder / name
             for parent in (self.folder / each for each in Path(name).parents[:-1]):
                 if parent.is_symlink() or parent.is_file():
                     raise GptlabError(f"{parent} is a link or a file, not a folder: move it away.")
-            if os.path.lexists(path) and not self.overwrite:
-                remedy = "choose another place or pass overwrite=True"
-                raise GptlabError(f"{path} exists already: {remedy}.")
-            if self.is_the_users(name):
-                why = "has been edited" if name in (self.written or ()) else "is not gptlab's"
-                raise GptlabError(f"{path} {why}, so it is not replaced: move it away first.")
+        if in_the_way := [self._why_kept(name) for name in names if self.is_the_users(name)]:
+            what = f"gptlab replaces only what it wrote, and in {self.folder}"
+            remedy = "Move these files away, or choose another folder"
+            raise GptlabError(f"{what}: {'; '.join(in_the_way)}. {remedy}.")
+        if self.ours and not self.overwrite:
+            what = f"{self.folder / min(self.ours)} exists already"
+            raise GptlabError(f"{what}: choose another folder, or pass overwrite=True.")
+
+    def _why_kept(self, name: str) -> str:
+        is_recorded = name in self.earlier["files"]
+        return f"{name} has been edited" if is_recorded else f"{name} is not in its record"
 
     def commit(self) -> None:
-        written = {str(item.relative_to(self.draft)): digest(item) for item in _items(self.draft)}
-        self.require_room(written)
-        record = msgspec.to_builtins(self.fields) | {"files": written}
-        (self.draft / self.record).write_text(json.dumps(record, indent=1))
-        stale = sorted(self.ours.difference(written)) if self.overwrite else []
-        with files.replacing(self.draft.with_name(READY)) as ready:
-            moves = dict.fromkeys(stale, True) | dict.fromkeys([*written, self.record], False)
-            ready.write_text(json.dumps(moves))
-        _finish(self.folder)
+        new = {str(item.relative_to(self.draft)): digest(item) for item in _items(self.draft)}
+        self.ours = unchanged(self.folder, self.ours)  # the user may have edited one meanwhile
+        self.require_room(list(new))
+        record = self.draft.with_name("record")
+        record.write_text(json.dumps(msgspec.to_builtins(self.fields) | {"files": new}, indent=1))
+        with files.replacing(self.folder / self.record) as unfinished:
+            unfinished.write_text(json.dumps(self.earlier | {"files": self.ours, "arriving": new}))
+        try:
+            self._move(new)
+        finally:  # after Ctrl-C, the moves are finished
+            self._move(new)
+            record.rename(self.folder / self.record)
 
-    def _is_inside(self, name: str) -> bool:
-        return _is_inside(self.folder, name) and (self.folder / name).exists()
+    def _move(self, new: Iterable[str]) -> None:
+        """Move the old files out, and the new ones in. This is safe to repeat."""
+        for number, name in enumerate(self.ours):
+            place, aside = self.folder / name, self.draft.with_name(str(number))
+            if not aside.exists():
+                place.rename(aside)
+                with suppress(OSError):  # the folders that it leaves empty go too
+                    os.removedirs(place.parent)
+        for name in new:
+            if (self.draft / name).exists():
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.draft / name).rename(self.folder / name)
 
 
 @contextmanager
 def writing(folder: Path, record: str, overwrite: bool) -> Iterator[Output]:
     """Yield an output whose `draft` is to be filled. The folder gets all of it, or none."""
-    with refusing(OSError, f"Cannot write in {folder}"):
+    with files.writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with closing(cache.Entry(folder)) as claim:
             if not claim.lock(fcntl.LOCK_EX):
                 raise GptlabError(f"Another call is writing in {folder}: wait for it to end.")
-            try:
-                _finish(folder)
-                output = Output(folder, record, overwrite)
-                output.draft.mkdir(parents=True)
+            for mark in folder.glob(f"{DRAFT}*/{cache.MARK}"):  # of a call that was killed
+                shutil.rmtree(mark.parent, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=DRAFT) as scratch:
+                Path(scratch, cache.MARK).touch()
+                output = Output(folder, record, overwrite, Path(scratch))
                 yield output
                 output.commit()
-            finally:
-                _finish(folder)
 
 
-def _finish(folder: Path) -> None:
-    """Move a whole draft into place, and remove what is left of any. It is safe to repeat."""
-    scratch = folder / DRAFT
-    moves = json.loads((scratch / READY).read_text()) if (scratch / READY).exists() else {}
-    for number, (name, is_stale) in enumerate(moves.items()):
-        place, new = folder / name, scratch / "new" / name
-        if _is_inside(folder, name) and (is_stale or new.exists()):
-            if place.exists():
-                place.rename(scratch / str(number))
-            if is_stale:
-                with suppress(OSError):  # the folders that it leaves empty go too
-                    os.removedirs(place.parent)
-            else:
-                place.parent.mkdir(parents=True, exist_ok=True)
-                new.rename(place)
-    for leftover in folder.glob(".gptlab-*"):
-        shutil.rmtree(leftover, ignore_errors=True)
+def unchanged(folder: Path, digests: Digests) -> Digests:
+    """The files that are in the folder, through no link, and still have their digests."""
+    return {
+        name: recorded
+        for name, recorded in digests.items()
+        if _is_inside(folder, name) and digest(folder / name) == recorded
+    }
 
 
 def _is_inside(folder: Path, name: str) -> bool:
-    """Whether a name leads to a place in the folder, through no link."""
     path = folder.resolve() / name
-    return folder.resolve() in path.parents and path.resolve() == path
+    return folder.resolve() in path.parents and path.resolve() == path and path.exists()
 
 
 def _items(folder: Path) -> Iterator[Path]:
@@ -143,7 +145,7 @@ def digest(path: Path) -> str:
         return hashlib.sha256(SWITCH.sub(b"", path.read_bytes())).hexdigest()
     whole = hashlib.sha256()
     for file in files.files_in(path):
-        if file.name not in VOLATILE:
-            with file.open("rb") as opened:
-                whole.update(hashlib.file_digest(opened, "sha256").digest())
+        # Merely opening a package writes these two.
+        if file != path / "Manifest.json" and file.name != ".DS_Store":
+            whole.update(bytes.fromhex(files.digest(file)))
     return whole.hexdigest()

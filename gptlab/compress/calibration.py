@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gptlab import cache, workers
 from gptlab.compress.schemes import scheme_of
+from gptlab.errors import GptlabError
 from gptlab.models import Model
 from gptlab.spec.request import Options, Request
 from gptlab.text.prompts import Prompt
@@ -19,6 +20,10 @@ def fetch(request: Request, worker: workers.Profile) -> cache.Entry:
     kind = "int4" if options.weights == "mixed" else str(options.weights)
 
     def build(folder: Path) -> None:
+        if options.calibration and request.calibration_text is None:
+            what = f"{model} was calibrated on a text of yours, which a saved study does not keep"
+            how = f"weights={options.weights!r} and that text as calibration="
+            raise GptlabError(f"{what}. Convert it once with {how}, and then try again.")
         arguments = (model, kind, request.calibration_text, folder / FILE_NAME)
         workers.call(worker, _calibrate, *arguments, fresh=True)
 

@@ -1,7 +1,6 @@
 """`advise`: which package to ship, with no flexible shape and inside a budget."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +19,8 @@ from gptlab.fit.check import DOES_NOT_FIT, FITS, MAY_FIT, VERDICTS, Verdict, jud
 from gptlab.fit.subject import Subject
 from gptlab.fit.wording import say
 from gptlab.formats import FORMATS, LoadOptions, Package, estimate_request, format_of, make_request
+from gptlab.keyboard.lexicon import Lexicon
+from gptlab.measurement import sharing
 from gptlab.measurement.quality import Quality, score
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
@@ -27,7 +28,6 @@ from gptlab.measurement.trials import MeasureOptions, Trial, run_trials
 from gptlab.models import Model, readable, require_model
 from gptlab.predict import convert
 from gptlab.spec import DEFAULTS, TARGETS, Request, Static
-from gptlab.text.lexicon import Lexicon
 
 MEASURING = MeasureOptions(LoadOptions(), times_prompt=True)
 NEW_TOKENS = 8  # in a typical answer
@@ -200,11 +200,9 @@ def advise(
     require_choice("format", format, ADVISED)
     require_model(model)
     asked = target if FORMATS[format].targets or target != TARGETS[0] else None
-    request = make_request(model, Static(max_length), format=format, target=asked)
+    request = make_request(model.current(), Static(max_length), format=format, target=asked)
     budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
     budget.require_usable(FORMATS[format])
-    if lexicon and not FORMATS[format].has_swift:  # the advice could not be exported
-        raise GptlabError("A lexicon is exported only for Core ML: leave it unset.")
     search = Search(Goal.of(request), budget, accept)
     advice = Advice(search, search.candidates(), lexicon)
     if advice.choice:
@@ -329,12 +327,18 @@ class Advice:
         page = [views.advice.summary(self), *evidence]
         return views.report.write("What to ship", page, path, overwrite)
 
-    def export(
-        self, folder: AnyPath, *, overwrite: bool = False, blocked: Iterable[str] | None = None
-    ) -> Path:
-        """Write the best package as a folder for an app, with this advice as its report."""
-        app = self.search.budget, self.lexicon, blocked
-        return views.folder.export(self.best, folder, overwrite, *app, self.study, advice=self)
+    def export(self, folder: AnyPath, *, overwrite: bool = False, **options: Any) -> Path:
+        """Write the best package as a folder for an app, with this advice as its report.
+
+        The `options` are `blocked`, `allow_offensive` and `start`, as in `next_words`.
+        """
+        evidence = self.search.budget, self.study, self, self.lexicon
+        return views.folder.export(self.best, folder, overwrite, *evidence, **options)
+
+    def for_a_report(self) -> "Advice":
+        runs = (each.run and sharing.for_a_report(each.run) for each in self.candidates)
+        pairs = zip(self.candidates, runs, strict=True)
+        return replace(self, candidates=[replace(each, run=run) for each, run in pairs])
 
     def _ipython_display_(self) -> None:
         views.display.show([views.advice.summary(self)])

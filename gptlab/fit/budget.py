@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gptlab.errors import GptlabError, positive_number
 from gptlab.files import DATA, MB
 from gptlab.formats import Format, LoadOptions
-from gptlab.text.lexicon import Lexicon, require_lexicon
+from gptlab.keyboard.lexicon import Lexicon, require_lexicon
 
 PROCESSORS = {
     "ALL": {"CPU", "GPU", "NE"},
@@ -56,6 +56,9 @@ class Budget:
     def require_usable(self, format: Format) -> None:
         if self.compute_units and not format.has_compute_units:
             raise GptlabError(f"compute_units is for Core ML, not {format.title}: leave it unset.")
+        if self.lexicon_bytes and not format.has_swift:
+            what = f"Next words are for iOS alone, on Core ML, and this is for {format.title}"
+            raise GptlabError(f"{what}: leave lexicon= unset.")
 
 
 def known() -> dict[str, float]:

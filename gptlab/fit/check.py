@@ -12,9 +12,9 @@ from gptlab.fit.budget import Budget
 from gptlab.fit.subject import Subject
 from gptlab.formats import format_of, open_package
 from gptlab.graph import Estimate
+from gptlab.keyboard.lexicon import Lexicon
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
-from gptlab.text.lexicon import Lexicon
 
 FITS, MAY_FIT, DOES_NOT_FIT = VERDICTS = ("fits", "may fit", "does not fit")
 

@@ -1,49 +1,113 @@
 """What an exported folder records for `check`. This is a file format: new fields need defaults."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 
 from gptlab import files, folders
 from gptlab.errors import GptlabError, refusing, require_choice
-from gptlab.fit.budget import PROCESSORS
-from gptlab.fit.subject import TOKENIZERS
-from gptlab.formats import FORMATS
+from gptlab.fit.budget import PROCESSORS, Budget
+from gptlab.fit.evidence import Evidence, gather
+from gptlab.fit.subject import TOKENIZERS, Subject
+from gptlab.formats import FORMATS, open_package
+from gptlab.measurement.identity import Label, differences, from_cell, identify, is_misspelt
 from gptlab.measurement.run import Run
+from gptlab.measurement.sharing import figures_of
 from gptlab.spec import stamps
 
 RECORD = "gptlab.json"
 FOR_SWIFT = "Sources/TextPrediction/Tokenizer"
+LEXICON = f"{FOR_SWIFT}/lexicon.safetensors"
+SUFFIXES = [format.suffix for format in FORMATS.values()]
+EDITABLE = (".md", ".html", ".swift", ".txt")  # the verdict does not rest on these
+NO_PLAN: dict[str, Any] = {"planned_weights": None, "planned_activations": None}
+OTHER = "other"  # stands for a sheet's own words
 
 
 class Exported(msgspec.Struct):
     package: str  # its name in the folder
     tokenizer: str | None = None
     compute_units: str | None = None
-    lexicon_bytes: int = 0
+    lexicon_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
     runs: list[Run] = []  # the measurements and readings that the verdict rested on
 
 
 def read(folder: Path) -> Exported | None:
     """The record of an exported folder, or `None` if `folder` is a package itself."""
-    suffixes = [format.suffix for format in FORMATS.values()]
-    if folder.suffix in suffixes or not folder.is_dir() or (folder / "Manifest.json").exists():
+    if folder.suffix in SUFFIXES or not folder.is_dir() or (folder / "Manifest.json").exists():
         return None
-    if (folder / RECORD).exists():
-        text = files.read_text(folder / RECORD, limit_mb=512)
-        with refusing(stamps.DAMAGE, f"{folder / RECORD} is damaged", "Export again."):
-            found = msgspec.json.decode(text, type=Exported)
-            require_choice("tokenizer", found.tokenizer, [None, *TOKENIZERS])
-            require_choice("compute_units", found.compute_units, [None, *PROCESSORS])
-    elif len(names := [path.name for path in folder.iterdir() if path.suffix in suffixes]) == 1:
-        # The Swift of earlier releases had no tokenizer of its own.
-        found = Exported(names[0], "swift-transformers" if (folder / FOR_SWIFT).is_dir() else None)
-    else:
-        raise GptlabError(f"{folder} holds {len(names)} packages: name one, or an exported folder.")
+    if not (folder / RECORD).exists():
+        return _unrecorded(folder)
+    text = files.read_text(folder / RECORD, limit_mb=512)
+    with refusing(stamps.DAMAGE, f"{folder / RECORD} is damaged", "Export again."):
+        record = msgspec.json.decode(text, type=folders.Record)
+        if record.arriving:
+            raise GptlabError("the last export did not finish")
+        found = msgspec.json.decode(text, type=Exported)
+        require_choice("package", found.package, record.files)
+        require_choice("tokenizer", found.tokenizer, [None, *TOKENIZERS])
+        require_choice("compute_units", found.compute_units, [None, *PROCESSORS])
+    _require_as_exported(folder, record.files)
     if found.tokenizer == "built-in" and uses_swift_transformers(folder / "Package.swift"):
         found.tokenizer = "swift-transformers"
     return found
 
 
+def _require_as_exported(folder: Path, digests: folders.Digests) -> None:
+    needed = {name: digest for name, digest in digests.items() if not name.endswith(EDITABLE)}
+    if (folder / LEXICON).exists():  # the Swift would use it, whoever put it there
+        needed.setdefault(LEXICON, "")
+    if changed := sorted(needed.keys() - folders.unchanged(folder, needed)):
+        what = f"In {folder}, these are missing or have changed since the export"
+        raise GptlabError(f"{what}: {', '.join(changed)}. Restore them, or export again.")
+
+
+def _unrecorded(folder: Path) -> Exported:
+    """Folders had no record until packages' stamps had a convention."""
+    packages = [path for path in folder.iterdir() if path.suffix in SUFFIXES]
+    stamp = open_package(packages[0]).read()[1] if len(packages) == 1 else None
+    if not stamp or stamp.convention:
+        remedy = "export again to an empty folder, or name a package itself"
+        raise GptlabError(f"The record {RECORD} is missing from {folder}: {remedy}.")
+    tokenizer = "swift-transformers" if (folder / FOR_SWIFT).is_dir() else None
+    return Exported(packages[0].name, tokenizer)
+
+
 def uses_swift_transformers(manifest: Path) -> bool:
     return manifest.is_file() and b"true" in folders.SWITCH.findall(manifest.read_bytes())
+
+
+def evidence(
+    subject: Subject, runs: Sequence[Run], budget: Budget, earlier: dict[str, Any]
+) -> list[Run]:
+    """The runs as a folder may hold them, with this package's readings in the `earlier` record."""
+    with refusing(stamps.DAMAGE, f"The folder's {RECORD} is damaged", "Choose another folder."):
+        recorded = msgspec.convert(earlier.get("runs", []), list[Run])
+    package = identify(subject.request, subject.label, subject.need)
+    measured = (run for run in recorded if run.source == "measured")
+    if all(differences(run.identity, package) for run in measured):
+        recorded = []
+    found = [figures_of(run) for run in runs if run.source == "measured"]
+    readings = {}
+    for each in gather(subject, [*recorded, *runs], budget):
+        if each.run.source == "reported":
+            run = _in_our_words(each)
+            readings[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
+    return [*found, *readings.values()]
+
+
+def _in_our_words(reading: Evidence) -> Run:
+    """A cell of a sheet is kept only as a value that gptlab knows. It matches as it did before."""
+    label, differing = reading.run.label, {*reading.differences, "compute_units"}
+    settings = {
+        name: OTHER if name in differing and is_misspelt(name, from_cell(name, cell)) else cell
+        for name, cell in label.settings.items()
+    }
+    assert reading.subject.request
+    model = OTHER if "model" in differing else label.model and str(reading.subject.request.model)
+    label = Label(model, OTHER if "shape" in differing else label.shape, settings)
+    runtime = OTHER if "format" in differing else reading.run.runtime
+    return replace(figures_of(reading.run), label=label, runtime=runtime)

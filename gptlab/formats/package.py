@@ -85,6 +85,12 @@ class Package:
         """`convert` sets the whole request. A stamp has no paths, text or weights in it."""
         return self.contents[1]
 
+    def require_made_from(self, model: Model) -> None:
+        """Of someone else's package, only the size of the vocabulary can be compared."""
+        self.layout.require_vocabulary(model)
+        if self.request and self.request.is_language_model:
+            model.require_match(self.request.language_model, self.path.name)
+
     def damaged(self) -> GptlabError:
         files.read_bytes(self.path, limit_mb=8192)  # this names a missing file or an LFS pointer
         return GptlabError(f"{self.path} is cut short or corrupt: copy or convert it again.")
@@ -109,11 +115,14 @@ class Package:
         compute_units: str | None = None,
         lexicon: Any = None,
         blocked: Iterable[str] | None = None,
+        allow_offensive: bool = False,
+        start: str | None = None,
         study: Any = None,
     ) -> Path:
         """Verify the package, and write a folder for an app, whatever its verdict is."""
         budget = views.folder.Budget.of(budget_mb, app_mb, compute_units, lexicon)
-        return views.folder.export(self, folder, overwrite, budget, lexicon, blocked, study)
+        options = {"blocked": blocked, "allow_offensive": allow_offensive, "start": start}
+        return views.folder.export(self, folder, overwrite, budget, study, None, lexicon, **options)
 
     def __fspath__(self) -> str:
         return str(self.path)

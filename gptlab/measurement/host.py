@@ -31,8 +31,9 @@ _MAPPING = re.compile(
 
 
 def name() -> str:
+    """The system and the processor. Reports show this, so it leaves out the host's own name."""
     system = f"macOS {platform.mac_ver()[0]}" if IS_MAC else platform.system()
-    return f"{platform.node()} ({system} {platform.machine()}, threads: {workers.THREADS})"
+    return f"{system} {platform.machine()}, threads: {workers.THREADS}"
 
 
 @cache

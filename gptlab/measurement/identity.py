@@ -44,6 +44,8 @@ def identify(request: Request | None, label: Label, need: Need | None) -> Identi
         found["size"] = need.weights
     if request and (checkpoint := request.model.checkpoint) and checkpoint.digest:
         found["checkpoint"] = checkpoint.digest
+        if checkpoint.weights:
+            found["checkpoint's weights"] = checkpoint.weights
     shape = (shapes.parse(label.shape) or label.shape) if label.shape else request and request.shape
     found["default length"] = getattr(shape, "default", None)
     found["shape"] = (type(shape), shape.lengths) if isinstance(shape, shapes.Shape) else shape

@@ -81,12 +81,15 @@ def probing(worker: workers.Profile) -> workers.Profile:
     return replace(worker, environment=() if host.IS_MAC else host.ENVIRONMENT)
 
 
-def record(ready: Loader, length: int, limit_mb: float | None) -> tuple[list[Phase], str | None]:
-    """Return a prepared package's curve at `length`, and any error that ended it early."""
+def record(
+    ready: Loader, length: int, limit_mb: float | None
+) -> tuple[list[Phase], dict[str, Any]]:
+    """Return a prepared package's curve, and a run's `error` and `failure` if it ended early."""
     sampler = Sampler(files.files_in(ready.package.path), limit_mb)
     function, inputs = largest_call(ready.layout, length)
     profile = probing(ready.kind.worker)
-    return sampler.follow(profile, ready.load, function, inputs, bool(ready.compiled))
+    curve, error = sampler.follow(profile, ready.load, function, inputs, bool(ready.compiled))
+    return curve, {"error": error, "failure": sampler.failure} if error else {}
 
 
 class Sampler(workers.Watcher):
@@ -99,6 +102,7 @@ class Sampler(workers.Watcher):
         self.phase: str | None = None
         self.samples: list[tuple[float, int]] = []
         self.baseline: int | None = None
+        self.failure = "The runtime failed."
 
     def follow(self, profile: workers.Profile, *arguments: Any) -> tuple[list[Phase], str | None]:
         """Sample a fresh worker while it runs `_go_through_phases(*arguments)`."""
@@ -107,6 +111,7 @@ class Sampler(workers.Watcher):
         except workers.WorkerError as error:
             where = f"During {self.phase}: " if self.phase else ""
             self.close_phase(error.output, alive=False)
+            self.failure = where + self.failure
             return self.curve, f"{where}{error}"
         return self.curve, None
 
@@ -121,7 +126,8 @@ class Sampler(workers.Watcher):
     def enforce_limit(self, footprint: int, neural: int = 0) -> None:
         if self.limit_mb is not None and footprint + neural > self.limit_mb * files.MB:
             what = "The footprint, with the Neural Engine's memory," if neural else "The footprint"
-            raise GptlabError(f"{what} passed the limit of {self.limit_mb:g} MB.")
+            self.failure = f"{what} passed the limit of {self.limit_mb:g} MB."
+            raise GptlabError(self.failure)
 
     def event(self, event: str | None, pid: int, output: str) -> None:
         if self.phase:

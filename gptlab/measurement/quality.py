@@ -67,7 +67,7 @@ def quality(
 def score(model: Model, package: files.AnyPath, text: Prompt | None, continuations: int) -> Quality:
     require_model(model)
     with open_package(package).loader(LoadOptions()).prepared() as loader:
-        loader.layout.require_vocabulary(model)
+        loader.package.require_made_from(model)
         worker = loader.package.format.worker
         return workers.call(worker, _score, model, loader, text, continuations)
 

@@ -80,6 +80,8 @@ class Run:
     curve: list[Phase] = field(default_factory=list)
     prompt: str | None = None  # as it was typed in the explorer
     logits: LogitsView | None = None
+    failure: str | None = None  # the error for other people, in words that can hold no path
+    digest: str | None = None  # of the package at `path`
 
     @cached_property
     def model(self) -> str | None:

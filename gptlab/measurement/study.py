@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ NUMBERS = (*TIMES, "max_logit_error", "kl_divergence", "top1_agreement")
 REMARKS = {"error": "error", "note": "remark", "host": "host"}
 FORMAT: Final = "gptlab-study"
 VERSION = 2
+LIMIT_MB = 512
 
 
 def settings_in(table: pd.DataFrame) -> list[str]:
@@ -66,9 +68,10 @@ class Study:
         return table.join(settings.drop(columns=table.columns, errors="ignore"))
 
     def save(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
-        """Write it as JSON, whole or not at all. Only an earlier study is replaced unasked."""
+        """Write it as JSON, whole or not at all. It replaces a study that it has grown from."""
         path = files.absolute(path)
-        write_file(list(self.runs), path, overwrite=overwrite)
+        earlier = {} if overwrite or files.is_empty(path) else _grown_from(path, self.runs)
+        write_file(self.runs, path, earlier)
         return path
 
     @classmethod
@@ -130,25 +133,41 @@ class StudyFile(_Header):
     form: dict[str, Any] | None = None  # an explorer's controls
 
 
-def write_file(
-    runs: list[Run], path: Path, form: dict[str, Any] | None = None, overwrite: bool = False
-) -> None:
-    """This uses `json`, which can write a path that is not UTF-8."""
-    fields = msgspec.to_builtins(StudyFile(FORMAT, VERSION, runs, form))
-    with files.replacing(path, overwrite=overwrite or _is_empty_or_a_study(path)) as draft:
+def write_file(runs: Sequence[Run], path: Path, beside: dict[str, Any] | None = None) -> None:
+    """Write the runs, and any fields `beside` them. `json` can write a path that is not UTF-8."""
+    own = {"format": FORMAT, "version": VERSION, "runs": list(map(_saved, runs))}
+    fields = own | (beside or {}) | own
+    with files.replacing(path) as draft:
         draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
 
 
-def _is_empty_or_a_study(path: Path) -> bool:
+def _saved(run: Run) -> dict[str, Any]:
+    """A file keeps only a digest of the text that a package was calibrated on."""
+    request = run.request and msgspec.structs.replace(run.request, calibration_text=None)
+    return msgspec.to_builtins(replace(run, request=request))
+
+
+def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
+    """The fields of the study at `path`. Refuse if saving `runs` there would lose any of it."""
+    remedy = "choose another place or pass overwrite=True"
     try:
-        text = files.read_text(path, limit_mb=512)
-        return not text or bool(msgspec.convert(json.loads(text), _Header))
-    except stamps.DAMAGE:
-        return False
+        earlier = read_file(path).runs
+    except GptlabError:
+        raise GptlabError(f"{path} exists already, and is not a study: {remedy}.") from None
+    earlier = with_plans([*earlier, *runs])[: len(earlier)]  # a reading may have gained a plan
+    kept = msgspec.convert(list(map(_saved, runs)), list[Run])  # as they would be read back
+    if lost := (_counted(earlier) - _counted(kept)).total():
+        what = f"{path} exists already, and this study lacks {lost} of its runs"
+        raise GptlabError(f"{what}: add Study.load of it to this one, {remedy}.")
+    return dict(json.loads(files.read_text(path, LIMIT_MB)))
+
+
+def _counted(runs: list[Run]) -> Counter[str]:
+    return Counter(json.dumps(_saved(run)) for run in runs)
 
 
 def read_file(path: Path) -> StudyFile:
-    text = files.read_text(path, limit_mb=512)
+    text = files.read_text(path, LIMIT_MB)
     with refusing(stamps.DAMAGE, f"{path} is damaged, or not a gptlab study"):
         fields = json.loads(text)
         header = msgspec.convert(fields, _Header)

@@ -21,6 +21,7 @@ from gptlab.measurement.study import Study
 from gptlab.measurement.trials import Done, Trial, run_here, run_trials
 from gptlab.models import Model, require_model
 from gptlab.spec import OPTIONS, Static
+from gptlab.text import prompts
 
 Point = dict[str, Any]  # one value for each name in the grid
 
@@ -92,10 +93,13 @@ def _trial(model: Model, point: Point) -> Trial:
 def _refused(model: Model, point: Point, error: str) -> Run:
     """The row of a point that never became a request."""
     plain = {k: v if isinstance(v, int | float | None) else str(v) for k, v in point.items()}
+    if plain.get("calibration") is not None:
+        plain["calibration"] = prompts.digest(str(plain["calibration"]))
     name = None if point.keys() & model.settings else str(model)
     shape = str(plain.pop("shape", "")) or None
     label = Label(name, shape, model.settings | plain)
-    return Run("measured", label=label, host=host.name(), error=error)
+    failure = "Its settings were refused."
+    return Run("measured", label=label, host=host.name(), error=error, failure=failure)
 
 
 def run_on(executor: Any, trials: Sequence[Trial], done: Done) -> None:
@@ -108,7 +112,10 @@ def run_on(executor: Any, trials: Sequence[Trial], done: Done) -> None:
         for future in as_completed(futures):
             index = futures[future]
             if error := future.exception():
-                done(index, trials[index].failed(f"The executor failed: {error!r}"))
+                done(
+                    index,
+                    trials[index].failed(f"The executor failed: {error!r}", "It did not run."),
+                )
             else:
                 done(index, future.result())
     finally:

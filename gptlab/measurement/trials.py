@@ -1,13 +1,14 @@
 """`measure` and `compare`. A `Trial` converts, measures and verifies one request."""
 
 import math
+import platform
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from gptlab import cache, files, workers
+from gptlab import cache, files, folders, workers
 from gptlab.errors import GptlabError, positive_number, whole_number
 from gptlab.formats import FORMAT_OF_RUNTIME, Loader, Package, format_of, make_request, open_package
 from gptlab.formats.base import LOAD_OPTIONS, LoadOptions
@@ -67,7 +68,7 @@ class Trial:
         measuring = MeasureOptions(load, **others)
         if load.runtime in FORMAT_OF_RUNTIME:
             options.setdefault("format", FORMAT_OF_RUNTIME[load.runtime].name)
-        request = make_request(model, shape, **options)
+        request = make_request(model.current(), shape, **options)
         if measuring.length:
             shape.fit(measuring.length)
         measuring.require_readable_prompt(model, model.vocab_size)
@@ -94,10 +95,11 @@ class Trial:
             workers.stage(f"Converting {self.request.shape}")
             return measure_package(convert.build(self.request), self.request.model, self.measuring)
         except GptlabError as error:
-            return replace(self.failed(str(error)), host=host.name())
+            return replace(self.failed(str(error), "It could not be converted."), host=host.name())
 
-    def failed(self, error: str) -> Run:
-        return Run("measured", self.request, Label(settings=self.measuring.settings), error=error)
+    def failed(self, error: str, failure: str) -> Run:
+        label = Label(settings=self.measuring.settings)
+        return Run("measured", self.request, label, error=error, failure=failure)
 
 
 def run_here(trials: Sequence[Trial], done: Done) -> None:
@@ -123,7 +125,7 @@ def run_trials(
     def identity(index: int) -> object:
         request, measuring = trials[index].request, trials[index].measuring
         asked = (request.model.fingerprint(), request.shape, request.options, measuring)
-        return asked, runner is run_here and host.name(), cache.code_version()
+        return asked, runner is run_here and (platform.node(), host.name()), cache.code_version()
 
     def finish(index: int, run: Run) -> None:
         runs[index] = run
@@ -174,13 +176,13 @@ def measure_package(
     with _accelerators if kind.is_native else nullcontext():
         workers.stage(f"Measuring {layout.shape or 'unbounded'}")
         with loader.prepared() as ready:  # once: Core ML's own cache grows with each new path
-            curve, error = probe.record(ready, length, measuring.limit_mb)
+            curve, failure = probe.record(ready, length, measuring.limit_mb)
             workers.stage(f"Verifying {layout.shape or 'unbounded'}")
-            found: dict[str, Any] = {"error": error}
-            if not error:
+            found: dict[str, Any] = failure
+            if not failure:
                 is_users_code = isinstance(model, Module)  # which may leave anything behind
                 found = _ask("verifying", _verify, ready, model, measuring, fresh=is_users_code)
-    if kind.is_native and not error:  # only the probe's first load was cold
+    if kind.is_native and not failure:  # only the probe's first load was cold
         found["load_ms"] = next(phase.ms[-1] for phase in curve if phase.name == "load")
     run = Run(
         "measured",
@@ -192,6 +194,7 @@ def measure_package(
         versions=host.versions(),
         package_bytes=files.size_of(package.path),
         path=None if package.entry else str(package.path),
+        digest=None if package.entry else folders.digest(package.path),
         curve=curve,
     )
     return replace(run, **figures(curve) | _ask("planning", _plan, loader, length) | found)
@@ -202,7 +205,7 @@ def _ask(doing: str, function: Any, loader: Loader, *arguments: Any, **how: Any)
     try:
         return workers.call(loader.package.format.worker, function, loader, *arguments, **how)
     except workers.WorkerError as error:
-        return {"error": f"While {doing}: {error}"}
+        return {"error": f"While {doing}: {error}", "failure": f"It failed while {doing}."}
 
 
 def _verify(ready: Loader, model: Model | Module | None, how: MeasureOptions) -> dict[str, Any]:
@@ -243,6 +246,7 @@ def measure(
     measuring = MeasureOptions(load, length, limit_mb, prompt)
     opened = open_package(package)
     if model is None and opened.entry and opened.request:
+        opened.request.require_unchanged()
         model = opened.request.model
     elif model is not None and not isinstance(model, Model):
         if opened.layout.vocab_size and hasattr(model, "generate"):

@@ -4,7 +4,6 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TypeVar
 
 import torch
@@ -21,7 +20,8 @@ from gptlab.predict.session import Session, example_call
 from gptlab.predict.word_search import WordSearch
 from gptlab.spec import Arrays, Buckets, Layout, Module, example_inputs
 from gptlab.text import prompts
-from gptlab.text.words import blocking, vocabulary_of
+from gptlab.text.blocking import Blocking
+from gptlab.text.words import vocabulary_of
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # of a `Run`
@@ -96,8 +96,9 @@ def verify(
             if tokens < length:
                 found["note"] = f"Only {tokens} tokens were verified, since this runtime is slow."
             found |= _judge(loader, session, model, tokens)
+            found["failure"] = found.get("error")  # which has only figures and the model's name
     except GptlabError as error:
-        found["error"] = str(error)
+        found |= {"error": str(error), "failure": "It failed while verifying."}
     while len(watch.times) < TIMED_CALLS and sum(watch.times) < TIME_BUDGET_MS:
         watch.predict(function, inputs)
     if times_prompt and loader.layout.vocab_size:
@@ -134,8 +135,10 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
     if match.wrong:
         wrong = f"{len(match.wrong)} of its weights are not those of {model}"
         return found | {"error": f"{wrong}, first {match.wrong[0]}."}
-    if request and (setting := _differing_setting(request.model, model)):
-        return found | {"error": f"It was made with another {setting} than {model} has."}
+    if request and request.is_language_model and isinstance(model, Model):
+        setting = model.differing_setting(request.language_model)  # random weights may hide one
+        if setting:
+            return found | {"error": f"It was made with another {setting} than {model} has."}
     if match.folded:
         allowed, _, _ = drift.allowance(match.fewest_bits)
         found["note"] = f"Held only to {allowed:.0%} of PyTorch: {match.folded[0]} is unrecognised."
@@ -156,14 +159,6 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
     elif are_logits and found["kl_divergence"] > SPOILT_NATS:
         found["note"] = "It is the model's own, but compression has spoilt it: give it more bits."
     return found
-
-
-def _differing_setting(stamped: Model | Module, model: Model | Module) -> str | None:
-    """Name a setting in which two models differ. The logits of random weights may hide it."""
-    if isinstance(stamped, Module) or isinstance(model, Module):
-        return None
-    ours, theirs = (asdict(each.decoder) | {"n_positions": None} for each in (stamped, model))
-    return next((name for name in ours if ours[name] != theirs[name]), None)
 
 
 def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pairs]:
@@ -282,5 +277,5 @@ def _view(session: Session, model: Model | None, prompt: prompts.Prompt, brief: 
     dropped = len(whole) - len(ids)
     offered = None
     if model and isinstance(prompt, str) and not brief and (vocabulary := vocabulary_of(model)):
-        offered = WordSearch(session, vocabulary).next_words(prompt, WORDS, blocking(None))
+        offered = WordSearch(session, vocabulary).next_words(prompt, WORDS, Blocking.of())
     return LogitsView(predictions, list(map(label, columns)), text, following, dropped, offered)

@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -152,6 +153,32 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
             layers = range(whole_number("n_layer", values["n_layer"], most=MAX_LAYERS))
             values["windowed_layers"] = tuple(filter(self.has_window, layers))
         return type(self)(**values)
+
+    def current(self) -> Self:
+        """This model, with the weights and the tokenizer that its folder has now."""
+        if not (self.checkpoint and self.checkpoint.folder):
+            return self
+        source = self.checkpoint.source
+        now = self.from_config(self.checkpoint.config(), self.checkpoint.current(), source)
+        if now.decoder != self.decoder:
+            what = f"The config in {source} has changed since it was read"
+            raise GptlabError(f"{what}: call gl.from_pretrained again, and convert that.")
+        return structs.replace(self, checkpoint=now.checkpoint)
+
+    def differing_setting(self, other: "Model") -> str | None:
+        ours, theirs = (asdict(each.decoder) | {"n_positions": None} for each in (self, other))
+        return next((name for name in ours if ours[name] != theirs[name]), None)
+
+    def require_match(self, original: "Model", what: str) -> None:
+        """The one check that this model is, by its contents now, the one that `what` came from."""
+        now = self.current()
+        difference = now.differing_setting(original)
+        if not difference and now.checkpoint and original.checkpoint:
+            difference = now.checkpoint.differing_part(original.checkpoint)
+        if difference:
+            cause = f"{what} was made from a model that differs in its {difference} from {self}"
+            remedy = "use the model that it was made from, or convert this one again"
+            raise GptlabError(f"{cause}, as that is now: {remedy}.")
 
     def reference(self) -> Any:
         """transformers' model with these weights, in fp32 and ready to evaluate."""

@@ -3,16 +3,16 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from gptlab import files
+from gptlab import cache, files
 from gptlab.errors import GptlabError, refusing
 from gptlab.models.configs import Config, read_config
 
@@ -30,7 +30,10 @@ class Checkpoint(Struct, frozen=True):
     name: str
     folder: str | None = None  # absolute
     revision: str | None = None  # the hub's commit
-    digest: str | None = None  # of a folder's weights; earlier releases did not save one
+    # Digests of a folder's contents. A file from an earlier release may have only the first.
+    digest: str | None = None  # of samples of the weights
+    weights: str | None = None
+    vocabulary: str | None = None
 
     @property
     def source(self) -> str:
@@ -42,13 +45,32 @@ class Checkpoint(Struct, frozen=True):
         if not self.folder:
             return self
         found = [(file.name, file.stat()) for file in self.local_files()]
-        return self, [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found]
+        return self, tuple((name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in found)
 
     def local_files(self) -> list[Path]:
         """A folder's config, weights and tokenizer."""
-        patterns = "*.json *.jinja model*.safetensors pytorch_model*.bin merges.txt *.model".split()
-        folder = Path(self.source)
-        return sorted(file for pattern in patterns for file in folder.glob(pattern))
+        patterns = "*.json *.jinja merges.txt *.model".split()
+        found = [file for pattern in patterns for file in Path(self.source).glob(pattern)]
+        with suppress(GptlabError):  # reading the weights themselves will give the reason
+            found += self.weight_files()
+        return sorted(filter(Path.is_file, found))
+
+    def current(self) -> "Checkpoint":
+        """This checkpoint, with the digests that its folder has now."""
+        bare = Checkpoint(self.name, self.folder)
+        return _digested(bare, bare.fingerprint()) if self.folder else self
+
+    def differing_part(self, other: "Checkpoint") -> str | None:
+        """Name what is known to differ. A hub's commit may change only the model card."""
+        if self.revision and other.revision:
+            is_same = self.name == other.name or self.revision == other.revision
+            return None if is_same else "weights"
+        parts = {"vocabulary": "tokenizer", "digest": "weights", "weights": "weights"}
+        for field, part in parts.items():
+            ours, theirs = getattr(self, field), getattr(other, field)
+            if ours and theirs and ours != theirs:
+                return part
+        return None
 
     def file(self, name: str) -> Path | None:
         """One of the checkpoint's files, downloaded if need be."""
@@ -69,6 +91,8 @@ class Checkpoint(Struct, frozen=True):
             raise GptlabError(f"{what}. Check the network, {HUB_REMEDY}.") from error
 
     def config(self) -> Config:
+        if self.folder and any(Path(self.folder).glob("adapter_*")):  # even beside base weights
+            raise GptlabError(f"{self.folder} holds {TRAINING['adapter']}.")
         if not (path := self.file("config.json")):
             self._refuse_if_recognised()
         return read_config(path or Path(self.source, "config.json"))
@@ -123,7 +147,7 @@ class Checkpoint(Struct, frozen=True):
         is_wrapped = any(map(WRAPPERS.search, self.tensors()))  # which the loader would not find
         with refusing(Exception, f"Cannot load the weights of {self.source}"):
             model, report = architecture.from_pretrained(
-                None if is_wrapped else self.source,
+                None if is_wrapped else self._for_transformers(),
                 state_dict={name: read() for name, read in used.items()} if is_wrapped else None,
                 revision=self.revision or "main",
                 config=config,
@@ -135,6 +159,20 @@ class Checkpoint(Struct, frozen=True):
             raise GptlabError(f"{what}, such as {missing[0]}: {MISMATCH}.")
         return model
 
+    def _for_transformers(self) -> str:
+        """transformers reads only plain UTF-8, and editors on Windows add a byte order mark."""
+        paths = self.local_files() if self.folder else []
+        marked = [path for path in paths if path.suffix == ".json" and _is_marked(path)]
+
+        def write_plainly(folder: Path) -> None:
+            for path in paths:
+                if path in marked:
+                    (folder / path.name).write_bytes(files.read_text(path, limit_mb=512).encode())
+                else:
+                    (folder / path.name).symlink_to(path)
+
+        return str(cache.fetch(self.fingerprint(), write_plainly).folder) if marked else self.source
+
     def has_tokenizer(self) -> bool:
         return any(map(self.file, TRAINING["tokenizer_files"]))
 
@@ -143,8 +181,8 @@ class Checkpoint(Struct, frozen=True):
         from transformers import AutoTokenizer, TokenizersBackend
 
         def load(kind: Any) -> Any:
-            revision = self.revision or "main"
-            return kind.from_pretrained(self.source, revision=revision, trust_remote_code=False)
+            source, revision = self._for_transformers(), self.revision or "main"
+            return kind.from_pretrained(source, revision=revision, trust_remote_code=False)
 
         if not self.has_tokenizer():
             return None
@@ -169,8 +207,7 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
     path = files.absolute(source)
     if path.is_dir():
         checkpoint = Checkpoint(path.name, folder=str(path))
-        config = checkpoint.config()
-        return config, Checkpoint(path.name, str(path), digest=_digest(checkpoint.weight_files()))
+        return checkpoint.config(), checkpoint.current()
     if os.path.exists(path) or not (isinstance(source, str) and HUB_NAME.fullmatch(source)):
         return read_config(path), None
     from huggingface_hub import hf_hub_download
@@ -183,17 +220,34 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
     return read_config(path), Checkpoint(source, revision=path.parent.name)
 
 
-def _digest(paths: list[Path]) -> str | None:
-    """Hash samples of the weights. Training changes nearly every value, so samples are enough."""
+def _is_marked(path: Path) -> bool:
+    with path.open("rb") as file:
+        return not file.read(1).isascii()
+
+
+@lru_cache(maxsize=64)
+def _digested(checkpoint: Checkpoint, fingerprint: object) -> Checkpoint:
+    """The files are read once, for as long as their sizes and times stay the same."""
+    weights = checkpoint.weight_files()
+    vocabulary = filter(None, map(checkpoint.file, [*TRAINING["tokenizer_files"], "merges.txt"]))
+    digests = {"weights": _digest(weights), "vocabulary": _digest(vocabulary)}
+    return structs.replace(checkpoint, digest=_sampled_digest(weights), **digests)
+
+
+def _digest(paths: Iterable[Path]) -> str | None:
+    digests = "".join(map(files.digest, paths))
+    return hashlib.sha256(digests.encode()).hexdigest()[:16] if digests else None
+
+
+def _sampled_digest(paths: list[Path]) -> str:
+    """Saved studies and packages know a checkpoint by this, so it must stay as it is."""
     digest = hashlib.sha256()
-    with suppress(OSError):  # reading the weights themselves will give the reason
-        for path in paths:
-            size = path.stat().st_size
-            with path.open("rb", buffering=0) as file:
-                for place in range(0, size, max(SAMPLE_BYTES, size // SAMPLES)):
-                    digest.update(os.pread(file.fileno(), SAMPLE_BYTES, place))
-        return digest.hexdigest()[:16]
-    return None
+    for path in paths:
+        size = path.stat().st_size
+        with path.open("rb", buffering=0) as file:
+            for place in range(0, size, max(SAMPLE_BYTES, size // SAMPLES)):
+                digest.update(os.pread(file.fileno(), SAMPLE_BYTES, place))
+    return digest.hexdigest()[:16]
 
 
 def _readers(path: Path) -> dict[str, Callable[[], Any]]:

@@ -34,6 +34,8 @@ def convert(
         model = Module.of(model, inputs if shape is None else None)
     elif inputs is not None:
         raise GptlabError(f"{model} takes a shape, not inputs=. Its reference() takes inputs=.")
+    else:
+        model = model.current()
     request = make_request(model, shape, **options)
     require_feasible(request, converting_bytes(request))
     return build(request)
@@ -61,6 +63,7 @@ def require_feasible(request: Request, needed_bytes: int) -> None:
 
 
 def build(request: Request) -> Package:
+    request.require_unchanged()
     format = format_of(request)
     code = cache.code_version(format.writer, type(format).__module__, calibration.__name__)
     identity = (request.model.fingerprint(), request.shape, request.options, code)

@@ -1,23 +1,22 @@
-"""`load`, `complete` and `next_words`: a model to call, with the same checks whatever runs it."""
+"""`load` and `complete`: a model to call, with the same checks whatever runs it."""
 
 import itertools
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, cast
 
 import numpy as np
 
 from gptlab import workers
-from gptlab.errors import GptlabError, require_choice, whole_number
+from gptlab.errors import require_choice
 from gptlab.files import AnyPath
 from gptlab.formats import Loader, LoadOptions, Runtime, open_package
 from gptlab.models import Model, require_model
 from gptlab.predict.session import Sampling, Session, example_call
-from gptlab.predict.word_search import MOST_WORDS, WordSearch
+from gptlab.predict.word_search import WordSearch
 from gptlab.spec.inputs import Arrays, describe
 from gptlab.text import chat, prompts, words
-from gptlab.text.lexicon import Lexicon, require_lexicon
 
 
 @workers.progress("Loading")
@@ -104,36 +103,20 @@ def _sampling(options: dict[str, Any]) -> Sampling:
     return Sampling(**options)
 
 
-def next_words(
-    model: Model,
-    package: "AnyPath | Loaded",
-    text: str,
-    count: int = 3,
-    *,
-    lexicon: Lexicon | None = None,
-    blocked: Iterable[str] | None = None,
-) -> list[str]:
-    """Up to `count` distinct whole words, the likeliest first. A half-typed word is completed."""
-    count = whole_number("count", count, 0, MOST_WORDS)
-    if not isinstance(text, str):
-        raise GptlabError(f"next_words takes what was typed as text, not a {type(text).__name__}.")
-    require_lexicon(lexicon)
-    return search_of(model, package).next_words(text, count, words.blocking(blocked), lexicon)
-
-
-def search_of(model: Model, package: "AnyPath | Loaded") -> WordSearch:
+def search_of(model: Model, package: "AnyPath | Loaded", start: str | None = None) -> WordSearch:
     """A loaded package keeps its search from one key to the next."""
     require_model(model)
     vocabulary = prompts.require_tokenizer(model, words.vocabulary_of(model))
-    loaded = _loaded(package, model)
-    if not (loaded._search and loaded._search.vocabulary is vocabulary):
-        loaded._search = WordSearch(loaded._session, vocabulary)
-    return loaded._search
+    search = package._search if isinstance(package, Loaded) else None
+    if not (search and search.vocabulary is vocabulary and search.start == start):
+        loaded = _loaded(package, model)
+        search = loaded._search = WordSearch(loaded._session, vocabulary, start)
+    return search
 
 
 def _loaded(package: "AnyPath | Loaded", model: Model) -> Loaded:
     loaded = package if isinstance(package, Loaded) else load(package)
-    loaded._layout.require_vocabulary(model)
+    loaded._loader.package.require_made_from(model)
     return loaded
 
 

@@ -4,16 +4,17 @@
 """
 
 import math
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gptlab.errors import GptlabError
 from gptlab.predict.session import Session
-from gptlab.text.lexicon import Lexicon
-from gptlab.text.words import Cursor, Pieces, Vocabulary, as_word, cursor_in, folded
+from gptlab.text.blocking import Blocking
+from gptlab.text.cursor import Cursor, cursor_in, folded
+from gptlab.text.words import Pieces, Vocabulary, as_word
 
 BYTES_PER_TOKEN = 16  # of text that is read for each token of the context: four times the usual
 MOST_TOKENS = 8  # of one word
@@ -30,12 +31,22 @@ class Draft(NamedTuple):
     is_whole: bool = False
 
 
+class Words(Protocol):
+    """A lexicon, which takes the place of the search."""
+
+    def candidates(
+        self, cursor: Cursor, vocabulary: Vocabulary, next_tokens: np.ndarray | None
+    ) -> Iterator[str]: ...
+
+
 class WordSearch:
     """It keeps what the model has said after one context, which serves while a word is typed."""
 
-    def __init__(self, session: Session, vocabulary: Vocabulary) -> None:
+    def __init__(self, session: Session, vocabulary: Vocabulary, start: str | None = None) -> None:
         self.session = session
         self.vocabulary = vocabulary
+        self.start = start
+        self.lead = vocabulary.lead(start)
         self.look_ahead = min(MOST_TOKENS, session.layout.length() // 2)
         self.before: str | None = None
         self.context: list[int] = []
@@ -43,22 +54,26 @@ class WordSearch:
         self.followers: dict[tuple[tuple[int, ...], int], list[Draft]] = {}
 
     def next_words(
-        self, text: str, count: int, blocked: re.Pattern[str], lexicon: Lexicon | None = None
+        self, text: str, count: int, blocking: Blocking, words: Words | None = None
     ) -> list[str]:
-        longest, vocabulary = self.session.layout.length(), self.vocabulary
+        def candidates(cursor: Cursor) -> Iterator[str]:
+            if words:
+                self._read(cursor.before)
+                yield from words.candidates(cursor, self.vocabulary, self._probabilities(()))
+            elif not cursor.head:  # the search knows no compounds, only their parts
+                self._read(cursor.before)
+                yield from self._candidates(cursor, count)
+
         data = text.encode(errors="replace")
-        data = data[window_start(len(data), BYTES_PER_TOKEN * longest) :]
-        cursor = cursor_in(data.decode(errors="ignore"))
+        data = data[window_start(len(data), BYTES_PER_TOKEN * self.session.layout.length()) :]
         with self.session.lock:
-            if cursor.before != self.before:
-                ids = vocabulary.encode(cursor.before)
-                self.context = window(vocabulary.lead, ids, longest - self.look_ahead)
-                self.first, self.followers, self.before = None, {}, cursor.before
-            if lexicon:
-                found = lexicon._candidates(cursor, vocabulary, self._probabilities(()))
-            else:
-                found = self._candidates(cursor, count)
-            return offered(found, count, blocked)
+            return offered(candidates, cursor_in(data.decode(errors="ignore")), count, blocking)
+
+    def _read(self, before: str) -> None:
+        if before != self.before:
+            room = self.session.layout.length() - self.look_ahead
+            self.context = window(self.lead, self.vocabulary.encode(before), room)
+            self.first, self.followers, self.before = None, {}, before
 
     def _candidates(self, cursor: Cursor, count: int) -> Iterator[str]:
         """Yield whole words that start as typed, the likeliest first."""
@@ -96,11 +111,19 @@ class WordSearch:
         return chances
 
 
-def offered(candidates: Iterator[str], count: int, blocked: re.Pattern[str]) -> list[str]:
-    """The first distinct words that are not blocked."""
+def offered(
+    candidates: Callable[[Cursor], Iterator[str]], cursor: Cursor, count: int, blocking: Blocking
+) -> list[str]:
+    """The first distinct words that are not blocked. A compound's last part is tried alone too."""
+    if cursor.is_in_address:
+        return []
+    words = candidates(cursor)
+    if cursor.head:
+        endings = filter(cursor.can_follow_head, candidates(cursor.after_head()))
+        words = chain(words, (cursor.head + ending for ending in endings))
     found: dict[str, str] = {}
-    while len(found) < count and (word := next(candidates, None)):
-        if not blocked.match(folded(word)):
+    while len(found) < count and (word := next(words, None)):
+        if not blocking.blocks(word):
             found.setdefault(folded(word), word)
     return list(found.values())
 

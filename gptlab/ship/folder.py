@@ -1,9 +1,7 @@
 """The folder that goes into an app: the package, its tokenizer, a report, a README and Swift."""
 
-import re
 import shutil
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -16,27 +14,26 @@ from gptlab import files, folders, views, workers
 from gptlab.errors import GptlabError
 from gptlab.fit import Advice, Budget, Subject, exported, gather, judge, runs_in
 from gptlab.formats import Loader, LoadOptions, Package
+from gptlab.keyboard.lexicon import Lexicon
+from gptlab.keyboard.suggest import Suggesting
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
 from gptlab.measurement.trials import measure
-from gptlab.models import Model
-from gptlab.predict.loaded import Loaded, complete, search_of
+from gptlab.models import Model, cards
+from gptlab.predict.loaded import Loaded, complete
 from gptlab.predict.session import Session
 from gptlab.ship import swift, tokenizer
 from gptlab.spec import Request
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
-from gptlab.text import prompts, words
-from gptlab.text.lexicon import Lexicon
+from gptlab.text import prompts
+from gptlab.text.blocking import Blocking
 
-MARK = "Written by gptlab for"  # and the package's name
 CODE = "Sources/TextPrediction/Code"
 CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
 CHECKED_LOGITS = 16  # of the likeliest tokens, and as many others
 SAMPLE = {"prompt": "Once upon a time", "typed": "See you tom"}
 SAMPLE_TOKENS = 12
 SWIFT_SOURCES = swift.HERE / "TextPrediction"
-# How the first release's `Predictor.swift` names its package.
-FIRST_RELEASE = r'forResource: "([\w.-]+)".*\n.*\n.*\n +let layout = Layout\('
 
 
 def export(
@@ -44,26 +41,30 @@ def export(
     folder: files.AnyPath,
     overwrite: bool,
     budget: Budget,
-    lexicon: Lexicon | None,
-    blocked: Iterable[str] | None,
     study: Study | None,
     advice: Advice | None = None,
+    lexicon: Lexicon | None = None,
+    **options: Any,
 ) -> Path:
-    """The package is verified first, unless it comes with the `advice` that verified it."""
+    """The package is verified first, unless it comes with the `advice` that verified it.
+
+    The `options` are those of `next_words`.
+    """
     folder, runs = files.absolute(folder), runs_in(study)
     request, format = package.request, package.format
     assert request
-    pattern = words.blocking(blocked)
+    request.require_unchanged()
+    suggesting = Suggesting.of(lexicon, **options)
     budget.require_usable(format)
     values = _describe(package, request)
+    values["lexicon"] = lexicon
     has_search = values["has_tokenizer"] and format.has_swift
-    if (lexicon or blocked is not None) and not has_search:
-        what = "lexicon= and blocked= are for the Swift's nextWords"
-        raise GptlabError(f"{what}, which takes Core ML and a tokenizer: leave them unset.")
+    if suggesting != Suggesting(Blocking.of()) and not has_search:
+        what = "Next words are for iOS alone, and need a tokenizer"
+        raise GptlabError(f"{what}: leave lexicon=, blocked=, allow_offensive= and start= unset.")
     exporting = workers.progress(f"Exporting {package.path.name}")
     with exporting, folders.writing(folder, exported.RECORD, overwrite) as written:
         values |= _make_room(written, package)
-        values["lexicon"] = lexicon
         draft = written.draft
         package.save(draft)
         if values["has_tokenizer"]:
@@ -72,60 +73,43 @@ def export(
             what = f"{request.model} has no tokenizer, so the folder takes ids and no text"
             warnings.warn(f"{what}: save one in {request.model.checkpoint.source}.", stacklevel=3)
         if has_search:
-            tokenizer.write_search(values["vocabulary"], lexicon, pattern, draft)
+            vocabulary = values["vocabulary"]
+            values["lead"] = vocabulary.lead(suggesting.start)
+            language = lexicon.language if lexicon else None
+            tokenizer.write_search(vocabulary, suggesting, language, draft)
         runs += [] if advice else [_verified(package)]
         subject = Subject.of(package)
         subject = replace(subject, tokenizer=values.get("tokenizer", subject.tokenizer))
+        runs = exported.evidence(subject, runs, budget, written.earlier)
         values["verdict"] = judge(subject, runs, budget, with_remedy=True)
-        values["sample"] = values["has_tokenizer"] and _ask(package, _sample, lexicon, pattern)
+        values["sample"] = values["has_tokenizer"] and _ask(package, _sample, suggesting)
         if format.has_swift and request.is_language_model:
             _write_swift(package, draft, values)
         swift.render(f"{format.name}/README.md.j2", draft / values["readme"], **values)
         evidence = [each.run for each in gather(subject, runs, budget)]
         opening = package.path.stem, values["verdict"], values["sample"]
         views.advice.write_exported(draft / "report.html", *opening, advice or Study(evidence))
-        kept = list(map(_without_private_parts, evidence))
         uses = subject.tokenizer, budget.compute_units, budget.lexicon_bytes
-        record = exported.Exported(package.path.name, *uses, kept)
+        record = exported.Exported(package.path.name, *uses, list(map(_peaks_only, evidence)))
         written.fields = msgspec.structs.asdict(record)
     return folder
 
 
 def _make_room(written: folders.Output, package: Package) -> dict[str, Any]:
     """Refuse before any work if a file is in the way. A README or a manifest is gone around."""
-    folder = written.folder
-    names = [package.path.name, "report.html"]
-    written.adopt([*names, *_earlier_names(folder)])
     readme, manifest = (
         name.replace(".", ".gptlab.") if written.is_the_users(name) else name
         for name in ("README.md", "Package.swift")
     )
+    names = [readme, package.path.name, "report.html"]
     if package.format.has_swift and package.layout.tokens:
         code = [f"{CODE}/{file.name}" for file in SWIFT_SOURCES.iterdir()]
-        names += [manifest, "Predictor.swift", *code, f"{exported.FOR_SWIFT}/tokenizer.json"]
-    written.require_room([readme, *names])
-    is_switched_on = exported.uses_swift_transformers(folder / manifest)
+        tokenizer_files = ("tokenizer.json", "tokenizer_config.json")
+        names += [manifest, "Predictor.swift", *code]
+        names += [f"{exported.FOR_SWIFT}/{name}" for name in tokenizer_files]
+    written.require_room(names)
+    is_switched_on = exported.uses_swift_transformers(written.folder / manifest)
     return {"readme": readme, "manifest": manifest, "uses_swift_transformers": is_switched_on}
-
-
-def _earlier_names(folder: Path) -> list[str]:
-    """What a release from before the record wrote here. Its output is known by gptlab's marks."""
-    names = []
-    for stem in _search(folder / "Predictor.swift", FIRST_RELEASE):
-        names += ["Predictor.swift", f"{stem}.mlpackage"]
-    for readme in ("README.md", "README.gptlab.md"):
-        for package in _search(folder / readme, rf"<!-- {MARK} (\w[\w.-]*) -->"):
-            is_for_android = not package.endswith(".mlpackage")
-            names += [readme, package, *swift.EARLIER["tokenizer"] * is_for_android]
-    for manifest in ("Package.swift", "Package.gptlab.swift"):
-        if _search(folder / manifest, MARK):
-            names += [manifest, *swift.EARLIER["swift"]]
-            names += [f"{exported.FOR_SWIFT}/{name}" for name in swift.EARLIER["tokenizer"]]
-    return names
-
-
-def _search(path: Path, pattern: str) -> list[str]:
-    return re.findall(pattern, path.read_text(errors="replace")) if path.is_file() else []
 
 
 def _verified(package: Package) -> Run:
@@ -136,11 +120,9 @@ def _verified(package: Package) -> Run:
     return run
 
 
-def _without_private_parts(run: Run) -> Run:
-    """The record keeps a run's figures, and the peak of each phase."""
-    request = run.request and run.request.without_private_parts()
-    curve = [replace(phase, ms=[0], footprint=[phase.peak], output="") for phase in run.curve]
-    return replace(run, request=request, curve=curve, path=None, prompt=None, logits=None)
+def _peaks_only(run: Run) -> Run:
+    curve = [replace(phase, ms=[0], footprint=[phase.peak]) for phase in run.curve]
+    return replace(run, curve=curve)
 
 
 def _describe(package: Package, request: Request) -> dict[str, Any]:
@@ -149,7 +131,8 @@ def _describe(package: Package, request: Request) -> dict[str, Any]:
     checkpoint = request.model.checkpoint
     longest = request.length if request.shape else UNBOUNDED_LENGTH
     return {
-        "mark": f"{MARK} {package.path.name}",
+        "origin": checkpoint and cards.origin(checkpoint),
+        "lead": [0],
         "path": package.path,
         "size": files.megabytes(files.size_of(package.path)),
         "options": request.options,
@@ -182,9 +165,7 @@ def _ask(package: Package, function: Any, *arguments: Any) -> Any:
         return workers.call(package.format.worker, function, model, loader, *arguments)
 
 
-def _sample(
-    model: Model, loader: Loader, lexicon: Lexicon | None, blocked: re.Pattern[str]
-) -> dict[str, Any] | None:
+def _sample(model: Model, loader: Loader, suggesting: Suggesting) -> dict[str, Any] | None:
     """What the package writes and suggests, if it has room for the prompt and is not slow."""
     if loader.kind.is_slow:
         return None
@@ -193,7 +174,7 @@ def _sample(
     if room < 1:
         return None
     continuation = complete(model, loaded, SAMPLE["prompt"], min(room, SAMPLE_TOKENS))
-    offered = search_of(model, loaded).next_words(SAMPLE["typed"], 3, blocked, lexicon)
+    offered = suggesting.next_words(model, loaded, SAMPLE["typed"])
     return SAMPLE | {"continuation": continuation, "words": offered}
 
 

@@ -28,10 +28,9 @@ LABELLED = ("target", "precision", "logits", "kv_cache", "prefill", "weights", "
 
 def write(runs: Sequence[Run], folder: Path, defaults: list[int], overwrite: bool) -> Path:
     with folders.writing(folder, RECORD, overwrite) as written:
-        written.adopt(_earlier_names(folder))
-        written.require_room(swift.EARLIER["kit"])
         draft = written.draft
         template = swift.HERE / "MemoryKit"
+        written.require_room([str(file.relative_to(template)) for file in files.files_in(template)])
         shutil.copytree(template, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
         swift.render("Predictor.swift", draft / "Sources/MemoryKit/Predictor.swift")
         models = draft / MODELS
@@ -41,7 +40,6 @@ def write(runs: Sequence[Run], folder: Path, defaults: list[int], overwrite: boo
         for run, package in _packages(runs, defaults):
             path = package.path
             if path not in copies:
-                package.require_whole()
                 slug = re.sub("[^a-z0-9]+", "_", str(run.shape)[:40])
                 copies[path] = models / f"{len(copies) + 1}_{slug}.mlpackage"
                 files.copy(path, copies[path])
@@ -67,14 +65,6 @@ def _trials(run: Run, package: Package, name: str) -> Iterator[dict[str, Any]]:
         }
 
 
-def _earlier_names(folder: Path) -> list[str]:
-    """The files of a kit from before the record, which lists its own packages."""
-    if not (listing := folder / MODELS / "trials.json").is_file():
-        return []
-    packages = re.findall(r'"(\w+\.mlpackage)"', listing.read_text(errors="replace"))
-    return swift.EARLIER["kit"] + [f"{MODELS}/{name}" for name in packages]
-
-
 def _packages(runs: Sequence[Run], defaults: list[int]) -> Iterator[tuple[Run, Package]]:
     """The language models among `runs`: from where they are kept, or else converted again."""
     for run in runs:
@@ -83,6 +73,11 @@ def _packages(runs: Sequence[Run], defaults: list[int]) -> Iterator[tuple[Run, P
             continue
         if run.path:
             package = open_package(run.path)
+            package.require_whole()
+            if run.digest not in (None, folders.digest(package.path)):
+                raise GptlabError(
+                    f"{run.path} has changed since it was measured: measure it again."
+                )
             layout = package.layout
             if layout.vocab_size and layout.shape and layout.tokens == TOKENS:
                 yield run, package

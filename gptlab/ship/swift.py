@@ -1,27 +1,26 @@
 """What Python hands to the Swift: rendered templates, and a package's layout."""
 
-import json
-import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from gptlab import files
+from gptlab.ship import literals
 from gptlab.spec import Buckets, Layout, Range
 
 HERE = Path(__file__).parent
-EARLIER = files.read_table("ship/earlier.toml")
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader([HERE / "templates", HERE.parent / "formats"]),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-# Swift and Kotlin read a JSON string alike, so long as nothing in it is written as \u.
-TEMPLATES.filters["literal"] = partial(json.dumps, ensure_ascii=False)
-TEMPLATES.filters["plain"] = partial(re.sub, r"([\\`*<\[\]])", r"\\\1")  # for Markdown
+TEMPLATES.filters |= {
+    "swift": literals.swift,
+    "kotlin": literals.kotlin,
+    "kotlin_name": literals.kotlin_name,
+    "plain": literals.markdown,
+}
 
 
 def render(template: str, path: Path, /, **values: Any) -> None:

@@ -1,22 +1,22 @@
 """The tokenizer's files in an exported folder, which are run against transformers as they are."""
 
 import json
-import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors.numpy import save_file
 
 from gptlab import files
 from gptlab.errors import GptlabError
-from gptlab.fit.exported import FOR_SWIFT
+from gptlab.fit.exported import FOR_SWIFT, LEXICON
 from gptlab.formats import Format
 from gptlab.formats.base import TOKENIZER_REMEDY
+from gptlab.keyboard import dictionary
+from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model, read_config
 from gptlab.text import bpe, chat, prompts
-from gptlab.text.lexicon import Lexicon
+from gptlab.text.blocking import Blocking
 from gptlab.text.tables import string_table
 from gptlab.text.words import Vocabulary, vocabulary_of
 
@@ -58,14 +58,17 @@ def write(model: Model, format: Format, draft: Path) -> dict[str, Any]:
 
 
 def write_search(
-    vocabulary: Vocabulary, lexicon: Lexicon | None, blocked: re.Pattern[str], draft: Path
+    vocabulary: Vocabulary, suggesting: Suggesting, language: str | None, draft: Path
 ) -> None:
-    """Write the tables of Swift's `WordSearch`."""
+    """Write the tables of Swift's `WordSearch`. `language` is that of the lexicon's dictionary."""
+    folder, words = draft / FOR_SWIFT, suggesting.words
     pieces = zip(vocabulary.pieces.keys, vocabulary.pieces.tokens, strict=True)
-    pattern = {"blocked": np.frombuffer(blocked.pattern.encode(), np.uint8)}
-    save_file(string_table("pieces", pieces) | pattern, draft / FOR_SWIFT / "pieces.safetensors")
-    if lexicon:
-        save_file(lexicon._tables(vocabulary), draft / FOR_SWIFT / "lexicon.safetensors")
+    blocking = Blocking(()) if words else suggesting.blocking  # a lexicon has no blocked word left
+    save_file(string_table("pieces", pieces) | blocking.tables(), folder / "pieces.safetensors")
+    if words:
+        save_file(words.arrays(vocabulary), draft / LEXICON)
+    if language:
+        (folder / "DICTIONARY_LICENSE.txt").write_text(dictionary.licence(), encoding="utf-8")
 
 
 def _write_for_swift(vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:

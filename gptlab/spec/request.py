@@ -169,6 +169,11 @@ class Request(Struct, frozen=True):
     def with_options(self, **changes: Any) -> "Request":
         return structs.replace(self, options=structs.replace(self.options, **changes))
 
+    def require_unchanged(self) -> None:
+        """Refuse if the checkpoint's folder has changed since this request was made."""
+        if isinstance(self.model, Model):
+            self.model.require_match(self.model, f"The package for {self.shape}")
+
     def without_module_code(self) -> "Request":
         """A study keeps what was asked for, and no weights."""
         if isinstance(self.model, Module):

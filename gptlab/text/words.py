@@ -1,67 +1,20 @@
-"""Words, as a keyboard sees them, and the part of one that each token holds."""
+"""A model's tokens as a keyboard uses them: the part of a word that each one holds."""
 
 import bisect
 import functools
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import regex
 
 from gptlab.errors import GptlabError
-from gptlab.files import DATA
 from gptlab.models import Model
 from gptlab.text import prompts
+from gptlab.text.cursor import LETTER, WORD, straightened
 
-INITIAL = r"[\p{L}\p{Nd}]"  # an apostrophe or a mark starts no word, and emoji end in marks
-LETTER = r"[\p{L}\p{Nd}\p{Mn}\p{Mc}]"
-WORD = regex.compile(f"{INITIAL}(?:'*{LETTER})*")
-LAST_WORD = regex.compile(f"(?:{INITIAL}(?:{LETTER}|')*)?", regex.REVERSE)
-PIECE = regex.compile(f" ?(?:{LETTER}|['’])*")
+PIECE = regex.compile(rf" ?(?:{LETTER}|['’·\u200C])*")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # as SentencePiece spells one
-
-
-class Cursor(NamedTuple):
-    """A text, split at the start of its last word."""
-
-    before: str
-    is_after_space: bool  # that space belongs to the word's first token
-    typed: str
-
-
-def cursor_in(text: str) -> Cursor:
-    text = straightened(text)
-    typed = LAST_WORD.match(text)[0]
-    rest = text.removesuffix(typed)
-    return Cursor(rest.removesuffix(" "), rest.endswith(" "), typed)
-
-
-def straightened(text: str) -> str:
-    """iOS types a curly apostrophe, where most of what a model has read has a straight one."""
-    return text.replace("’", "'")
-
-
-def folded(word: str) -> str:
-    """The form in which two spellings of one word are equal."""
-    return straightened(word.lower()).replace("ς", "σ")  # noqa: RUF001 (Swift has no final sigma)
-
-
-def blocking(blocked: Iterable[str] | None) -> re.Pattern[str]:
-    """A pattern for the folded words that are never suggested. Swift reads it too."""
-    if blocked is None:
-        return _default_blocking()
-    listed = list(blocked) if isinstance(blocked, Iterable) else [blocked]
-    if isinstance(blocked, str) or not all(isinstance(word, str) for word in listed):
-        raise GptlabError('blocked= takes a list of words, as in ["darn", "heck*"], or [].')
-    choices = (re.escape(folded(word.strip())).replace(r"\*", ".*") for word in listed)
-    return re.compile(f"^(?:{'|'.join(choices)})(?:'s)?$")
-
-
-@functools.cache
-def _default_blocking() -> re.Pattern[str]:
-    lines = (DATA / "blocked_words.txt").read_text(encoding="utf-8").splitlines()
-    return blocking(word for line in lines if not line.startswith("#") for word in line.split())
 
 
 def as_word(letters: bytes) -> str | None:
@@ -91,10 +44,22 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.size = size
         self.start_tokens = prompts.start_tokens(tokenizer)
-        # A model's first position predicts poorly, and an empty text needs something to follow.
-        openings = [self.start_tokens, self.encode("\n"), [tokenizer.eos_token_id]]
-        self.lead: list[int] = next((ids for ids in openings if ids and ids[0] in range(size)), [0])
         self.pieces = Pieces(_token_bytes(tokenizer, self.encode("a"))[:size])
+
+    def lead(self, start: str | None = None) -> list[int]:
+        """The tokens that a message follows: those of `start`, or what the model was trained on.
+
+        Training puts the end token between texts, unless the tokenizer has a start token. In a chat
+        model, the end token only ends a turn, and a message follows a line break.
+        """
+        if start is not None:
+            ids = prompts.tokenize(start, self.tokenizer) if isinstance(start, str) else []
+            if not ids or max(ids) >= self.size:
+                raise GptlabError('start= takes the text before each message, such as "</s>".')
+            return ids
+        between = [] if self.tokenizer.chat_template else [self.tokenizer.eos_token_id]
+        choices = [self.start_tokens, between, self.encode("\n")]
+        return next((ids for ids in choices if ids and ids[0] in range(self.size)), [0])
 
     def encode(self, text: str) -> list[int]:
         """Tokens that were added to the tokenizer, but not to the model, are left out."""

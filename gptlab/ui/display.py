@@ -19,6 +19,7 @@ from gptlab.models import readable
 Bundle = dict[str, Any]
 
 PAGE = "application/vnd.gptlab.page+json"  # This type holds a widget's results, for an export.
+SHARED = "application/vnd.gptlab.shared+json"  # This one holds what a report shows instead.
 NOTHING: Bundle = {"text/html": "", "text/plain": ""}
 MOST_ROWS = 1000
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("gptlab.ui"), autoescape=True)
@@ -35,6 +36,11 @@ def render(macro: str, *records: Any, **named: Any) -> str:
 
 def block(macro: str, *records: Any, **named: Any) -> Bundle:
     return {"text/html": render(macro, *records, **named), "text/plain": ""}
+
+
+def private(bundle: Bundle, instead: Bundle) -> Bundle:
+    """The notebook shows `bundle`, which may name the user's files. A report shows `instead`."""
+    return bundle if bundle == instead else bundle | {SHARED: instead}
 
 
 def table(frame: pd.DataFrame) -> dict[str, Any]:
@@ -116,6 +122,7 @@ class Live:
 
     def _copy(self) -> Bundle:
         """Any exporter can show the copy's text. gptlab's own exporter draws the plots too."""
-        text = "".join(bundle.get("text/html", "") for bundle in self._shown)
-        copy = {"text/html": text, "text/plain": "", PAGE: {"bundles": self._shown}}
+        shared = [bundle.get(SHARED, bundle) for bundle in self._shown]
+        text = "".join(bundle.get("text/html", "") for bundle in shared)
+        copy = {"text/html": text, "text/plain": "", PAGE: {"bundles": shared}}
         return dict(self._hidden._repr_mimebundle_()) | copy

@@ -13,6 +13,7 @@ import gptlab as gl
 from gptlab.predict import word_search
 from gptlab.ship.swift import package_layout
 from gptlab.text import words
+from gptlab.text.cursor import cursor_in
 
 pytestmark = pytest.mark.swift
 watched = pytest.mark.skipif(sys.platform == "darwin", reason="only the stand-in can be watched")
@@ -138,7 +139,7 @@ def test_a_real_model_typed_key_by_key(name, flags, request, tmp_path):
     vocabulary, read = words.vocabulary_of(model), 0
     assert len(vocabulary.encode(texts[-1])) > context
     for text, step in zip(texts, done.steps, strict=True):
-        before = vocabulary.encode(words.cursor_in(text).before)
+        before = vocabulary.encode(cursor_in(text).before)
         seen = len(word_search.window([0], before, context - word_search.MOST_TOKENS))
         for _, inputs in step.calls:  # whatever lies past the text is look-ahead, or padding
             start = inputs["position"][0]

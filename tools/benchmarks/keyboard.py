@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from typing import Any
 
 import gptlab as gl
 from benchmarks.common import Figures, MemoryWatch, model_named
+from gptlab.keyboard.corpus import chit_chat
 
 HERE = Path(__file__).parent
 # The last release whose search scans the vocabulary at each step, and keeps no logits.
@@ -20,25 +20,12 @@ VOCAB_SIZE = 8192
 SCORED, TIMED = 500, 40  # messages
 
 
-def corpus() -> tuple[list[str], list[str]]:
-    """The messages to learn from, and those of every tenth conversation in a seeded order."""
-    from chitchat_dataset import Dataset
-
-    text: list[str] = []
-    held_out: list[str] = []
-    for number, conversation in enumerate(Dataset().values()):
-        messages = [message["text"] for turn in conversation["messages"] for message in turn]
-        (text if number % 10 else held_out).extend(messages)
-    random.Random(0).shuffle(held_out)
-    return text, held_out
-
-
 def trimmed(text: list[str], folder: Path) -> Any:
     return gl.trim(model_named("Pythia-31M"), text, folder, VOCAB_SIZE)
 
 
 def keys_saved(_: str) -> list[Figures]:
-    text, held_out = corpus()
+    text, held_out = chit_chat()
     with tempfile.TemporaryDirectory() as folder:
         model, lexicon = trimmed(text, Path(folder)), gl.Lexicon(text)
         package = gl.convert(model, gl.Static(64), kv_cache=True, prefill=32, logits="last")
@@ -57,7 +44,7 @@ def keys_saved(_: str) -> list[Figures]:
 
 def a_key(_: str) -> list[Figures]:
     """The scanning search comes from this repository's history, and has no lexicon."""
-    text, held_out = corpus()
+    text, held_out = chit_chat()
     with tempfile.TemporaryDirectory() as scratch:
         folder, root = Path(scratch), HERE.parent.parent
         trimmed(text, folder / "model")
@@ -81,7 +68,7 @@ def _typed(source: Path, folder: Path, *text: str) -> Figures:
 
 def making(_: str) -> list[Figures]:
     model_named("Pythia-31M").checkpoint.weight_files()  # the download is not timed
-    text, _ = corpus()
+    text, _ = chit_chat()
     with tempfile.TemporaryDirectory() as folder:
         watch, start = MemoryWatch(), time.process_time()
         trimmed(text, Path(folder))

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gptlab import files, views
+from gptlab import cache, files, views
 from gptlab.device.logs import crash_reports, frames, records
 from gptlab.device.logs.crash_reports import REPORT, read_crash_text, read_ips
 from gptlab.device.logs.diagnosis import Diagnosis, finding
@@ -84,10 +84,9 @@ class Log:
         """Write the records to a file that is safe to open in a spreadsheet."""
         cells = self.records.map(files.escape_formula, na_action="ignore")
         path = files.absolute(path)
-        header = ",".join(self.records.columns).encode()
-        is_earlier_output = files.may_replace(path, header)
-        with files.replacing(path, overwrite=overwrite or is_earlier_output) as draft:
+        with files.replacing(path, overwrite=overwrite or cache.is_as_written(path)) as draft:
             cells.to_csv(draft, index=False, encoding="utf-8-sig")
+        cache.note_written(path)
         return path
 
     def viewer(self, study: Study | None = None) -> Any:

@@ -1,10 +1,13 @@
 """Write a `.ptl` for PyTorch's lite interpreter. This runs in a worker."""
 
+import io
+import re
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile, ZipInfo
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +18,8 @@ from gptlab.formats.torchscript.format import HEADER
 from gptlab.spec import Layout, Request, stamps
 
 SILENT = (torch.jit.ScriptModule, nn.Dropout)  # the blocks that print no shape
+# What the lite interpreter reads. torch would add the model's source, and the paths of its files.
+NEEDED = re.compile(r"[^/]+/((data|constants|bytecode)(\.pkl|/.+)|extra/.+|version|byteorder)")
 
 
 def write(request: Request, layout: Layout, path: Path) -> None:
@@ -36,7 +41,10 @@ def write(request: Request, layout: Layout, path: Path) -> None:
     else:
         script = _traced(graph, request, layout)
     header = {HEADER: stamps.write_header(request, layout)}
-    script._save_for_lite_interpreter(str(path), _extra_files=header)
+    saved = script._save_to_buffer_for_lite_interpreter(_extra_files=header)
+    with ZipFile(io.BytesIO(saved)) as whole, ZipFile(path, "w") as shipped:
+        for name in filter(NEEDED.fullmatch, whole.namelist()):
+            shipped.writestr(ZipInfo(name), whole.read(name))
 
 
 def _traced(graph: nn.Module, request: Request, layout: Layout) -> Any:

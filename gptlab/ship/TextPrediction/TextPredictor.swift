@@ -17,6 +17,15 @@ extension TextTokenizer {
     }
 }
 
+/// A word to offer, and how to put it in the text.
+public struct Suggestion: Sendable, Equatable {
+    public let word: String
+    /// The typed characters just before the cursor that the word takes the place of.
+    public let replaces: String
+    /// What to insert once those are deleted: the word, a space after it, and one before it if that is missing.
+    public let insertion: String
+}
+
 /// From text to text. As an actor, it loads and runs the model off the main thread.
 public actor TextPredictor {
     /// The tokens at which the model ends a text or a turn.
@@ -60,9 +69,18 @@ public actor TextPredictor {
 
     /// Up to `count` distinct whole words, the likeliest first. A half-typed word is completed.
     public func nextWords(after text: String, count: Int = 3) throws -> [String] {
+        try suggestions(after: text, count: count).map(\.word)
+    }
+
+    /// As `nextWords`, with what each word replaces. `text` is all that lies before the cursor.
+    public func suggestions(after text: String, count: Int = 3) throws -> [Suggestion] {
         let words = try search ?? WordSearch(folder: TextPredictor.tokenizerFolder(), tokenizer: tokenizer)
         search = words
-        return try words.next(after: text, count: count, layout: predictor.layout, logits: predictor.logits)
+        let cursor = Cursor(ending(of: text, forTokens: predictor.layout.longest))
+        let typed = String(text.unicodeScalars.suffix(cursor.typed.unicodeScalars.count))
+        return try words.next(at: cursor, count: count, layout: predictor.layout, logits: predictor.logits).map {
+            Suggestion(word: $0, replaces: typed, insertion: "\(cursor.gap)\($0) ")
+        }
     }
 
     /// The text that follows, a piece at a time. Leave the loop or cancel its task to stop.

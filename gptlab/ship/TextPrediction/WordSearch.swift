@@ -2,51 +2,7 @@
 
 import Foundation
 
-private let apostrophes: Set<Unicode.Scalar> = ["'", "’"]
 private let space = UInt8(ascii: " ")
-
-/// An apostrophe or a mark starts no word. Emoji end in marks.
-private func onlyFollows(_ scalar: Unicode.Scalar) -> Bool {
-    let category = scalar.properties.generalCategory
-    return apostrophes.contains(scalar) || category == .nonspacingMark || category == .spacingMark
-}
-
-/// iOS types a curly apostrophe, where most of what a model has read has a straight one.
-private func straightened(_ text: String) -> String.UnicodeScalarView {
-    String.UnicodeScalarView(text.unicodeScalars.map { $0 == "’" ? "'" : $0 })
-}
-
-private func isInWord(_ scalar: Unicode.Scalar) -> Bool {
-    switch scalar.properties.generalCategory {
-    case .uppercaseLetter, .lowercaseLetter, .titlecaseLetter, .modifierLetter, .otherLetter,
-        .nonspacingMark, .spacingMark, .decimalNumber:
-        return true
-    default:
-        return apostrophes.contains(scalar)
-    }
-}
-
-/// A text, split at the start of its last word.
-struct Cursor {
-    let before: String
-    /// Whether a space came between. It belongs to the word's first token.
-    let isAfterSpace: Bool
-    let typed: [UInt8]
-
-    init(_ text: String) {
-        let scalars = straightened(text)
-        let word = scalars.reversed().prefix(while: isInWord).reversed().drop(while: onlyFollows)
-        let rest = scalars.dropLast(word.count)
-        isAfterSpace = rest.last == " "
-        before = String(rest.dropLast(isAfterSpace ? 1 : 0))
-        typed = Array(String(String.UnicodeScalarView(word)).utf8)
-    }
-}
-
-/// The form in which two spellings of one word are equal.
-func folded(_ word: String) -> String {
-    String(String.UnicodeScalarView(word.lowercased().unicodeScalars.map { $0 == "ς" ? "σ" : $0 }))
-}
 
 /// The model's probability of each token. It keeps the logits, which take half the memory of doubles.
 struct Chances {
@@ -83,7 +39,7 @@ final class WordSearch {
     private let tokenizer: TextTokenizer
     /// The tokens that can be a part of a word, sorted by their bytes.
     private let pieces: StringTable
-    private let blocked: NSRegularExpression
+    private let blocking: Blocking
     private let lexicon: Lexicon?
     /// Bytes, since Swift would take two spellings of an accent for one text.
     private var before: [UInt8]?
@@ -96,22 +52,25 @@ final class WordSearch {
         self.tokenizer = tokenizer
         let tables = try MappedTables(folder.appendingPathComponent("pieces.safetensors"))
         pieces = try StringTable("pieces", in: tables)
-        let pattern: UnsafeBufferPointer<UInt8> = try tables.array("blocked")
-        blocked = try NSRegularExpression(pattern: String(decoding: pattern, as: UTF8.self))
+        blocking = try Blocking(tables)
         let url = folder.appendingPathComponent("lexicon.safetensors")
         lexicon = FileManager.default.fileExists(atPath: url.path) ? try Lexicon(url) : nil
     }
 
+    /// The first distinct words that are not blocked. A compound's last part is tried alone too.
     func next(
-        after text: String, count asked: Int, layout: PackageLayout, logits: ([Int32]) throws -> [Float]
+        at cursor: Cursor, count asked: Int, layout: PackageLayout, logits: ([Int32]) throws -> [Float]
     ) throws -> [String] {
+        guard !cursor.isInAddress else { return [] }
         let count = min(asked, WordSearch.mostWords)
-        let cursor = Cursor(ending(of: text, forTokens: layout.longest))
         let lookAhead = min(WordSearch.mostTokens, layout.longest / 2)
-        if Array(cursor.before.utf8) != before {
-            let ids = tokenizer.encodePlain(cursor.before).filter { $0 < layout.vocabSize }
+        var found: [String] = []
+
+        func read(_ text: String) {
+            guard Array(text.utf8) != before else { return }
+            let ids = tokenizer.encodePlain(text).filter { $0 < layout.vocabSize }
             context = window(ExportedText.lead, ids, room: layout.longest - lookAhead)
-            (first, followers, before) = (nil, [:], Array(cursor.before.utf8))
+            (first, followers, before) = (nil, [:], Array(text.utf8))
         }
 
         func chances(after tokens: [Int32]) throws -> Chances {
@@ -122,35 +81,44 @@ final class WordSearch {
             return found
         }
 
-        var found: [String] = []
         func offer(_ word: String) {
-            let key = folded(word)
-            let isBlocked = blocked.firstMatch(in: key, range: NSRange(key.startIndex..., in: key)) != nil
-            if !isBlocked && !found.contains(where: { folded($0).utf8.elementsEqual(key.utf8) }) { found.append(word) }
+            let isNew = !found.contains { folded($0).isExactly(folded(word)) }
+            if isNew && !blocking.blocks(word) { found.append(word) }
         }
 
-        if let lexicon = lexicon {
-            let words = lexicon.candidates(at: cursor, nextTokens: try chances(after: []))
-            while found.count < count, let word = words.next() { offer(word) }
-            return found
-        }
-        var drafts = [Draft()]
-        var stepsLeft = lookAhead + WordSearch.stepsPerWord * count
-        while found.count < count {
-            guard let best = drafts.indices.min(by: { drafts[$0].cost < drafts[$1].cost }) else { break }
-            let draft = drafts.remove(at: best)
-            if draft.isWhole {
-                if let word = asWord(draft.letters), word.utf8.starts(with: cursor.typed) { offer(word) }
-            } else if draft.tokens.count <= lookAhead && stepsLeft > 0 {
-                stepsLeft -= 1
-                let key = draft.tokens + [Int32(count)]
-                // What follows a draft that covers all that is typed is the same at the next key.
-                let isLasting = !draft.tokens.isEmpty && draft.letters.count >= cursor.typed.count
-                let known = isLasting ? followers[key] : nil
-                let following = try known ?? successors(of: draft, chances(after: draft.tokens), cursor, count)
-                if isLasting { followers[key] = following }
-                drafts += following
+        /// Gives `take` the words that start as typed, the likeliest first, until enough are found.
+        func search(at cursor: Cursor, take: (String) -> Void) throws {
+            // Without a lexicon, the search knows no compounds, only their parts.
+            guard found.count < count, lexicon != nil || cursor.head.isEmpty else { return }
+            read(cursor.before)
+            if let lexicon = lexicon {
+                let words = lexicon.candidates(at: cursor, nextTokens: try chances(after: []))
+                while found.count < count, let word = words.next() { take(word) }
+                return
             }
+            var drafts = [Draft()]
+            var stepsLeft = lookAhead + WordSearch.stepsPerWord * count
+            while found.count < count {
+                guard let best = drafts.indices.min(by: { drafts[$0].cost < drafts[$1].cost }) else { break }
+                let draft = drafts.remove(at: best)
+                if draft.isWhole {
+                    if let word = asWord(draft.letters), word.utf8.starts(with: cursor.typed.utf8) { take(word) }
+                } else if draft.tokens.count <= lookAhead && stepsLeft > 0 {
+                    stepsLeft -= 1
+                    let key = draft.tokens + [Int32(count)]
+                    // What follows a draft that covers all that is typed is the same at the next key.
+                    let isLasting = !draft.tokens.isEmpty && draft.letters.count >= cursor.typed.utf8.count
+                    let known = isLasting ? followers[key] : nil
+                    let following = try known ?? successors(of: draft, chances(after: draft.tokens), cursor, count)
+                    if isLasting { followers[key] = following }
+                    drafts += following
+                }
+            }
+        }
+
+        try search(at: cursor, take: offer)
+        if !cursor.head.isEmpty {
+            try search(at: cursor.afterHead) { if cursor.canFollowHead($0) { offer(cursor.head + $0) } }
         }
         return found
     }
@@ -162,7 +130,7 @@ final class WordSearch {
     }
 
     private func successors(of draft: Draft, _ chances: Chances, _ cursor: Cursor, _ count: Int) -> [Draft] {
-        let missing = Array(cursor.typed.dropFirst(draft.letters.count))
+        let missing = Array(cursor.typed.utf8.dropFirst(draft.letters.count))
         let isFirst = draft.tokens.isEmpty
         // A word's first token starts with a space. If none was typed, it may also start without.
         let leads: [[UInt8]] = !isFirst ? [[]] : cursor.isAfterSpace ? [[space]] : [[space], []]
@@ -191,8 +159,7 @@ final class WordSearch {
 
 /// The word that the bytes spell, or `nil` for anything else, such as a quotation mark.
 private func asWord(_ letters: [UInt8]) -> String? {
-    var scalars = straightened(String(decoding: letters, as: UTF8.self))
+    var scalars = straightened(String(decoding: letters, as: UTF8.self)).unicodeScalars
     while scalars.last == "'" { scalars.removeLast() }
-    guard let first = scalars.first, !onlyFollows(first), scalars.allSatisfy(isInWord) else { return nil }
-    return String(scalars)
+    return Pattern.wholeWord.isFound(in: String(scalars)) ? String(scalars) : nil
 }

@@ -75,11 +75,6 @@ def fetch(source: str) -> tuple[Model, bool]:
     return workers.call(workers.Profile(), _fetch_here, source, fresh=True)
 
 
-def refetched(model: Model) -> Model:
-    """A preset only names its checkpoint, and a folder may have changed since it was read."""
-    return fetch(model.checkpoint.source)[0] if model.checkpoint else model
-
-
 def _fetch_here(source: str) -> tuple[Model, bool]:
     model = from_pretrained(source)
     return model, bool(model.checkpoint and model.checkpoint.has_tokenizer())

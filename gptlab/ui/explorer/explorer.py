@@ -22,8 +22,8 @@ from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study, read_file, write_file
 from gptlab.models import Model
 from gptlab.spec import TARGETS, Shape
-from gptlab.ui.display import NOTHING, WIDGETS, Bundle, Live, block, make_widgets, render
-from gptlab.ui.explorer.background import Background, fetch, refetched
+from gptlab.ui.display import NOTHING, WIDGETS, Bundle, Live, block, make_widgets, private, render
+from gptlab.ui.explorer.background import Background, fetch
 from gptlab.ui.explorer.form import OWN_CHECKPOINT, PRESETS, SMALL_GPT2, Form
 from gptlab.ui.names import named
 from gptlab.ui.pages import needs, studies
@@ -140,9 +140,23 @@ class Explorer(Live):
         chosen = model or form.model
         listed = [form.shape] if shapes is None else list(shapes)
         options = {"prompt": DEMO_IDS} if model else form.run_options
-        stages = STAGES * len(listed)
         self._keep()
-        return self._background.start(lambda: self._run(refetched(chosen), listed, options), stages)
+
+        def work() -> str:
+            return self._run(self._reread(chosen), listed, options)
+
+        return self._background.start(work, STAGES * len(listed))
+
+    def _reread(self, model: Model) -> Model:
+        """A preset only names its checkpoint, and another may have been saved over a folder."""
+        if not model.checkpoint:
+            return model
+        now, has_tokenizer = fetch(model.checkpoint.source)
+        if model.checkpoint.folder and now != model and self._form.base == model:
+            self._advice = None
+            self._form.start_from(now, has_tokenizer)
+            self._keep()
+        return now
 
     def _run(self, model: Model, shapes: list[Shape], options: dict[str, Any]) -> str:
         finished: dict[int, Run] = {}
@@ -161,14 +175,16 @@ class Explorer(Live):
     def _suggest(self) -> Future[None]:
         """Advise for the form's budget, longest length and target, then run what is best."""
         form = self._form
-        asked = self._question()
+        _, *others = self._question() or (None,)
         model, budget, length = form.model, form.budget, form.shape.longest
         target = form["target"] or TARGETS[0]
         format = form.format.name
 
         def work() -> str:
             assert budget.mb
-            ready = refetched(model)
+            ready = self._reread(model)
+            is_in_folder = ready.checkpoint and ready.checkpoint.folder  # then the form has it too
+            asked = (ready if is_in_folder else model, *others)
             app: dict[str, Any] = {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
             advice = advise(ready, budget.mb, length, target, format=format, **app)
             if asked != self._question():
@@ -262,7 +278,7 @@ class Explorer(Live):
             self._read_file()  # Another kernel may have added to the file.
             self._runs = change(self._runs)
             if self._path:
-                write_file(self._runs, self._path, self._form.saved(), overwrite=True)
+                write_file(self._runs, self._path, {"form": self._form.saved()})
             if self._runs != before:
                 self._list_runs()
                 self._refresh()
@@ -334,4 +350,8 @@ def _reproduction(run: Run | None) -> Bundle:
     if not (run and run.request and run.request.is_language_model):
         return NOTHING
     arguments = run.request.arguments | {"runtime": run.runtime, "prompt": run.prompt}
-    return block("explorer.reproduction", run.request.language_model, run.request.shape, arguments)
+    own, shared = (
+        block("explorer.reproduction", request.language_model, request.shape, arguments)
+        for request in (run.request, run.request.without_private_parts())
+    )
+    return private(own, shared)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gptlab import views
 from gptlab.fit import Advice, Verdict
-from gptlab.measurement.keystrokes import Keystrokes
+from gptlab.keyboard.keystrokes import Keystrokes
 from gptlab.measurement.quality import Qualities
 from gptlab.measurement.study import Study
 from gptlab.ui import display
@@ -16,6 +16,10 @@ from gptlab.ui.plots.figures import Figure, drawn, figure, plain
 
 
 def summary(advice: Advice) -> Bundle:
+    return display.private(_summary(advice), _summary(advice.for_a_report()))
+
+
+def _summary(advice: Advice) -> Bundle:
     """Return the answer, each candidate's verdict, and why each was or was not chosen."""
     columns = ["package", "download_mb", "first_word_ms", "predict_ms", "top3_agreement", "reason"]
     table = advice.table().assign(package=list(map(str, advice.candidates)))[columns]
@@ -43,7 +47,10 @@ def show_qualities(qualities: Qualities) -> None:
 
 def keys_saved(score: Keystrokes) -> Figure:
     rows = score.table()
-    made = figure("keystrokes", title=f"Keys saved on {score.characters:,} characters")
+    title = f"Keys saved on {score.characters:,} characters"
+    if score.left_out:
+        title += f". Messages left out, as the lexicon's text has them too: {score.left_out:,}"
+    made = figure("keystrokes", title=title)
     return made.draw("keystrokes", x=rows["savings"], y=rows["suggester"])
 
 

@@ -1,9 +1,10 @@
 """One self-contained HTML file, from a notebook or from results in hand."""
 
-import os
+import hashlib
 import re
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,9 @@ from turbohtml.clean import Policy, Sanitizer
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.measurement import host
-from gptlab.ui.display import PAGE, Bundle, block, render
+from gptlab.ui.display import PAGE, SHARED, Bundle, block, render
 from gptlab.ui.plots.figures import CONFIG, PLOTLY
 
-FOOTER = b"A <b>measured</b> figure was sampled"  # Every release's reports have these words.
 WIDGET = "application/vnd.jupyter.widget-view+json"
 # nbconvert's own sanitizer would show a table's headings and every paragraph as markup.
 _TAGS = Policy.relaxed().tags | {"details", "summary"}
@@ -58,6 +58,8 @@ def _unpacked(output: Any) -> list[Any]:
     data = output.get("data", {})
     if PAGE in data:
         return [nbformat.v4.new_output("display_data", each) for each in data[PAGE]["bundles"]]
+    if SHARED in data:
+        return [nbformat.v4.new_output("display_data", data[SHARED])]
     if data.pop(WIDGET, None) and "text/html" not in data:
         return []
     return [output]
@@ -79,14 +81,14 @@ def write(title: str, bundles: Iterable[Bundle], path: files.AnyPath, overwrite:
     return _export(notebook, title, path, exclude_input=True)
 
 
-def rerun(source: Path, path: files.AnyPath) -> Path:
+def rerun(source: Path, path: files.AnyPath, overwrite: bool = False) -> Path:
     """Run the notebook top to bottom in a new kernel, then export it. `source` is left as it is."""
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 
     if files.absolute(path) == source:
         raise GptlabError("The report would replace the notebook: give -o a name ending in .html.")
-    _require_replaceable(path, overwrite=False)
+    _require_replaceable(path, overwrite)
     text = files.read_text(source, limit_mb=256)
     try:
         notebook = nbformat.reads(text, as_version=4)
@@ -104,13 +106,25 @@ def rerun(source: Path, path: files.AnyPath) -> Path:
     except (CellExecutionError, DeadKernelError) as error:
         reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
         raise GptlabError(f"{source.name} did not run to its end. {reason}") from None
+    _require_replaceable(path, overwrite)  # again, since the notebook may have run for long
     return _export(notebook, source.stem, path)
 
 
 def _require_replaceable(path: files.AnyPath, overwrite: bool) -> None:
     path = files.absolute(path)
-    if not overwrite and os.path.lexists(path) and not files.may_replace(path, FOOTER):
-        raise GptlabError(f"{path} exists, and is no gptlab report: choose another name.")
+    if overwrite or files.is_empty(path):
+        return
+    with suppress(GptlabError):
+        data = files.read_bytes(path, limit_mb=1024)
+        if data == _sealed(data[: -len(_sealed(b""))]):
+            return
+    what = f"{path} exists, and is no gptlab report, or one that has been edited"
+    raise GptlabError(f"{what}: choose another name, or pass overwrite=True (--overwrite).")
+
+
+def _sealed(page: bytes) -> bytes:
+    """A report ends with its own digest, which proves that nobody has edited it."""
+    return page + f"<!-- gptlab {hashlib.sha256(page).hexdigest()} -->\n".encode()
 
 
 def _export(notebook: Any, title: str, path: files.AnyPath, **options: bool) -> Path:
@@ -120,5 +134,5 @@ def _export(notebook: Any, title: str, path: files.AnyPath, **options: bool) -> 
     markup, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": title}})
     path = files.absolute(path)
     with files.replacing(path) as draft:
-        draft.write_text(markup, encoding="utf-8", errors="replace")
+        draft.write_bytes(_sealed(markup.encode(errors="replace")))
     return path

@@ -9,8 +9,9 @@ from gptlab.files import AnyPath
 from gptlab.fit import FITS, Budget, Subject, judge
 from gptlab.fit.wording import whole
 from gptlab.measurement.run import Run
+from gptlab.measurement.sharing import for_a_report
 from gptlab.measurement.study import MEMORY, NUMBERS, Study
-from gptlab.text.words import cursor_in
+from gptlab.text.cursor import cursor_in
 from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block
 from gptlab.ui.names import named, short
@@ -56,7 +57,7 @@ def evidence(study: Study, focus: Run | None = None) -> list[Bundle]:
         block("studies.continuation", view, cursor_in(view.prompt).typed) if view else NOTHING,
         drawn(memory.split(runs)) if has_plans else NOTHING,
         drawn(memory.bars(runs)) if lacks_plans else NOTHING,
-        _details(study),
+        display.private(_details(study), _details(Study(map(for_a_report, study.runs)))),
     ]
 
 
@@ -69,7 +70,7 @@ def write_report(
 
 def _answer(runs: Sequence[Run], budget: Budget, focus: Run | None) -> Bundle:
     """Say what to ship and what that rests on, and then give each package's verdict."""
-    planned = named([run for run in runs if run.need][-MOST_DRAWN:], with_origin=False)
+    planned = named(_current([run for run in runs if run.need][-MOST_DRAWN:]), with_origin=False)
     if not planned:
         return NOTHING
     focus = focus if focus in planned.values() else None
@@ -86,6 +87,17 @@ def _answer(runs: Sequence[Run], budget: Budget, focus: Run | None) -> Bundle:
     found = judge(Subject.of(shown), runs, budget, with_remedy=True)
     ends = needs.verdicts(verdicts, budget)
     return block("studies.answer", models, budget, fitting, best, trained, found, ends)
+
+
+def _current(runs: list[Run]) -> list[Run]:
+    """Leave out the runs of a checkpoint that another has since been saved over."""
+    checkpoints = [run.request.model.checkpoint if run.request else None for run in runs]
+    latest = {each.folder: each for each in checkpoints if each and each.folder}
+    return [
+        run
+        for run, each in zip(runs, checkpoints, strict=True)
+        if not (each and each.folder and each.differing_part(latest[each.folder]))
+    ]
 
 
 def _is_verified(run: Run) -> bool:

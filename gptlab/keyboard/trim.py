@@ -9,11 +9,15 @@ from typing import Any
 
 from gptlab import files, folders, workers
 from gptlab.errors import GptlabError, whole_number
-from gptlab.models import Model, from_pretrained, read_config, require_model
-from gptlab.text import corpus, prompts, words
+from gptlab.keyboard import corpus
+from gptlab.models import Model, cards, from_pretrained, read_config, require_model
+from gptlab.text import prompts, words
+from gptlab.text.cursor import straightened
 
 RECORD = "gptlab-trim.json"
 LEAST_WORDS = 20
+TOKEN_IDS = re.compile("_token_id$|suppress_tokens$")  # a config's keys for one id, or a list
+STALE = re.compile("_ids$|sequence_bias|_name_or_path")  # for sequences of ids, or the old model
 WORD = re.compile(r" ?\S+")
 
 
@@ -27,6 +31,7 @@ def trim(
 ) -> Model:
     """Write a checkpoint that keeps the text's commonest tokens, and return its model."""
     require_model(model)
+    model = model.current()
     if whole_number("vocab_size", vocab_size) > model.vocab_size:
         raise GptlabError(f"{model} has only {model.vocab_size:,} tokens: lower vocab_size.")
     folder = files.absolute(folder)
@@ -44,7 +49,7 @@ def trim(
         kept = _required(model, tokenizer, saved, vocab_size)
         counts = Counter(word for message in messages for word in WORD.findall(message))
         # A keyboard reads a curly apostrophe as a straight one, so both forms count.
-        forms = Counter(map(words.straightened, counts.elements()))
+        forms = Counter(map(straightened, counts.elements()))
         forms |= counts
         tokens = {word: backend.encode(word, add_special_tokens=False).ids for word in forms}
         uses = Counter(token for word in forms.elements() for token in tokens[word])
@@ -55,7 +60,7 @@ def trim(
             _write_tokenizer(tokenizer, saved, numbers, written.draft)
             _write_model(model, numbers, written.draft)
     same = sum(count for word, count in counts.items() if kept.issuperset(tokens[word]))
-    spelt = f"{same / counts.total():.1%} of the text's words are spelt as before"
+    spelt = f"{same / counts.total():.1%} of your words keep the same tokens"
     print(f"Kept {len(kept):,} of {model.vocab_size:,} tokens: {spelt}.")
     return from_pretrained(folder)
 
@@ -132,12 +137,18 @@ def _write_model(model: Model, numbers: dict[int, int], folder: Path) -> None:
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     for name in ("config.json", "generation_config.json"):
         if path := model.checkpoint.file(name):
-            config = read_config(path)
-            for key in [key for key in config if key.endswith("_token_id")]:
-                if isinstance(old := config[key], list):
-                    config[key] = [numbers[token] for token in old if token in numbers]
-                else:
-                    config[key] = numbers.get(old)
+            config = _renumbered(read_config(path), numbers)
             if name == "config.json":
                 config["vocab_size"] = len(numbers)
             (folder / name).write_text(json.dumps(config, indent=2))
+    cards.write(cards.origin(model.checkpoint), folder)
+
+
+def _renumbered(config: dict[str, Any], numbers: dict[int, int]) -> dict[str, Any]:
+    config = {key: value for key, value in config.items() if not STALE.search(key)}
+    for key in filter(TOKEN_IDS.search, config):
+        if isinstance(old := config[key], list):
+            config[key] = [numbers[token] for token in old if token in numbers]
+        else:
+            config[key] = numbers.get(old)
+    return config

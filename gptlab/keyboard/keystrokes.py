@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,14 @@ import pandas as pd
 from gptlab import views, workers
 from gptlab.errors import GptlabError, whole_number
 from gptlab.files import AnyPath
+from gptlab.keyboard import corpus
+from gptlab.keyboard.lexicon import Lexicon
+from gptlab.keyboard.screening import fingerprint
+from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, search_of
 from gptlab.predict.word_search import MOST_WORDS, WordSearch, offered
-from gptlab.text import corpus, words
-from gptlab.text.lexicon import Lexicon, digest, require_lexicon
+from gptlab.text.cursor import WORD, cursor_in, folded, straightened
 
 MOST_CHARACTERS = 1_000_000
 
@@ -34,6 +38,7 @@ class Keystrokes(Score):
 
     scores: list[Score]
     characters: int
+    left_out: int  # messages that were not typed, since the lexicon's text has them too
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(map(asdict, self.scores))
@@ -54,32 +59,37 @@ def keystrokes(
     *,
     lexicon: Lexicon | None = None,
     blocked: Iterable[str] | None = None,
+    allow_offensive: bool = False,
+    start: str | None = None,
 ) -> Keystrokes:
     """The typist takes a word as soon as it is offered, for one key, which types its space too."""
     count = whole_number("count", count, 1, MOST_WORDS)
-    require_lexicon(lexicon)
-    pattern = words.blocking(blocked)
-    messages = corpus.messages_in(text, least_words=1)
-    if lexicon and lexicon._digest == digest(messages):
-        raise GptlabError("The lexicon was made from this very text: hold some out to judge it on.")
-    if (characters := sum(map(len, messages))) > MOST_CHARACTERS:
+    suggesting = Suggesting.of(lexicon, blocked, allow_offensive, start)
+    given = corpus.messages_in(text)
+    if sum(map(len, given)) > MOST_CHARACTERS:
         raise GptlabError(f"The text is over {MOST_CHARACTERS:,} characters: a few pages will do.")
-    if not any(map(words.WORD.search, messages)):
+    if not any(map(WORD.search, given)):
         raise GptlabError("The text has no words: give some messages to type.")
-    search = search_of(model, package)
-
-    def from_lexicon(typed: str) -> list[str]:
-        assert lexicon
-        found = lexicon._candidates(words.cursor_in(typed), search.vocabulary, None)
-        return offered(found, count, pattern)
-
-    suggesters = {"model": lambda typed: search.next_words(typed, count, pattern)}
-    if lexicon:
-        suggesters["lexicon"] = from_lexicon
-        suggesters["both"] = lambda typed: search.next_words(typed, count, pattern, lexicon)
+    messages = _unseen(given, lexicon) if lexicon else given
+    search = search_of(model, package, start)
+    blocking, words = suggesting.blocking, suggesting.words
+    suggesters = {"model": lambda typed: search.next_words(typed, count, blocking)}
+    if words:
+        alone = partial(words.candidates, vocabulary=search.vocabulary, next_tokens=None)
+        suggesters["lexicon"] = lambda typed: offered(alone, cursor_in(typed), count, blocking)
+        suggesters["both"] = lambda typed: search.next_words(typed, count, blocking, words)
     with workers.progress("Typing"):
         scores = [_score(name, each, search, messages) for name, each in suggesters.items()]
-    return Keystrokes(**asdict(scores[-1]), scores=scores, characters=characters)
+    characters, left_out = sum(map(len, messages)), len(given) - len(messages)
+    return Keystrokes(**asdict(scores[-1]), scores=scores, characters=characters, left_out=left_out)
+
+
+def _unseen(messages: list[str], lexicon: Lexicon) -> list[str]:
+    """A message that the lexicon has learnt from would flatter it."""
+    unseen = [message for message in messages if fingerprint(message) not in lexicon._messages]
+    if not any(map(WORD.search, unseen)):
+        raise GptlabError("The lexicon was made from this very text: hold some out to judge it on.")
+    return unseen
 
 
 def _score(
@@ -89,13 +99,13 @@ def _score(
     saved = asked = 0
     are_foreseen = []
     calls, start = search.session.calls, time.perf_counter()
-    for number, message in enumerate(map(words.straightened, messages), 1):
+    for number, message in enumerate(map(straightened, messages), 1):
         workers.stage(f"Typing message {number} of {len(messages)}, with {name}", is_new=False)
-        for word in words.WORD.finditer(message):
+        for word in WORD.finditer(message):
             are_foreseen.append(False)
             for place in range(*word.span()):
                 asked += 1
-                if words.folded(word[0]) in map(words.folded, suggest(message[:place])):
+                if folded(word[0]) in map(folded, suggest(message[:place])):
                     saved += word.end() - place - 1 + message.startswith(" ", word.end())
                     are_foreseen[-1] = place == word.start()
                     break

@@ -1,0 +1,68 @@
+"""The user's own text, as a list of messages."""
+
+import os
+import random
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from gptlab import files
+from gptlab.errors import GptlabError
+from gptlab.keyboard import exports
+
+Text = str | Iterable[str] | os.PathLike[str]
+
+LIMIT_MB = 64
+
+
+def messages_in(text: Text, least_words: int = 1) -> list[str]:
+    """The messages that are not blank, with spaces and accents as a phone types them."""
+    whole = "\n".join(_read(text)).encode(errors="replace").decode()  # half an emoji is no text
+    lines = unicodedata.normalize("NFC", whole).splitlines()
+    messages = [" ".join(line.split()) for line in lines if line.strip()]
+    if len(messages) == 1 and os.path.isfile(messages[0]):
+        raise GptlabError(f"A string is the text itself. For the file, pass Path({messages[0]!r}).")
+    if (count := sum(len(message.split()) for message in messages[:least_words])) < least_words:
+        problem = "too short" if count else "empty"
+        raise GptlabError(f"The text is {problem}: give at least {least_words} words.")
+    return messages
+
+
+def _read(text: Text) -> list[str]:
+    if isinstance(text, os.PathLike):
+        return exports.read_file(files.absolute(text), LIMIT_MB)
+    if isinstance(text, Mapping) or hasattr(text, "column_names") or hasattr(text, "columns"):
+        remedy = 'pass the column that has the messages, as in table["text"]'
+        raise GptlabError(f"The text is a {type(text).__name__}: {remedy}.")
+    parts = [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
+    if others := [type(part).__name__ for part in parts if not isinstance(part, str)]:
+        remedy = " If a column has empty cells, call its dropna()." if "float" in others else ""
+        raise GptlabError(
+            f"Text is a string, a list of strings or a Path, not {others[0]}.{remedy}"
+        )
+    if sum(map(len, parts)) > LIMIT_MB * files.MB:
+        raise GptlabError(f"The text is over the limit of {LIMIT_MB} MB: use a part of it.")
+    if isinstance(text, str):
+        return exports.read(text, "The text")
+    return exports.whatsapp("\n".join(parts).splitlines()) or parts
+
+
+def hold_out(text: Text) -> tuple[list[str], list[str]]:
+    """The messages to learn from, and the last tenth of them to judge the keyboard on."""
+    messages = messages_in(text)
+    learnt = len(messages) * 9 // 10
+    return messages[:learnt], messages[learnt:]
+
+
+def chit_chat() -> tuple[list[str], list[str]]:
+    """A public corpus: messages to learn from, and those of every tenth conversation, shuffled."""
+    try:
+        from chitchat_dataset import Dataset
+    except ImportError:
+        raise GptlabError("This needs the corpus extra: pip install '.[corpus]'.") from None
+    learnt: list[str] = []
+    held_out: list[str] = []
+    for number, conversation in enumerate(Dataset().values()):
+        messages = [message["text"] for turn in conversation["messages"] for message in turn]
+        (learnt if number % 10 else held_out).extend(messages)
+    random.Random(0).shuffle(held_out)
+    return learnt, held_out

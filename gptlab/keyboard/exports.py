@@ -1,0 +1,137 @@
+"""The files that apps export messages in. Each is read rightly, or named for what it is."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from zipfile import is_zipfile
+
+from gptlab import files
+from gptlab.errors import GptlabError, refusing
+
+SAMPLE_LINES = 200
+TEXT_FIELDS = ("text", "content", "body", "message", "contents", "msg", "full_text", "sentence")
+AS_A_LIST = "pass its messages as a list of strings"
+
+DATE = r"\d{1,4}[./-] ?\d{1,2}[./-] ?\d{1,4}"
+CLOCK = r"\d{1,2}[:.]\d\d"
+# iOS writes "[31/12/2026, 09:41:05] Ann: Hello", and Android "12/31/26, 9:41 AM - Ann: Hello".
+MOMENT = rf"(?:{DATE}\D{{1,12}}{CLOCK}|{CLOCK}\S*\D{{1,8}}{DATE})"
+WHATSAPP = re.compile(rf"\W?(?:\[{MOMENT}[^\]]{{0,16}}\]|{MOMENT}.{{0,16}}? [-–]) (.*)")
+# WhatsApp's own words. iOS puts a mark of direction before all of them, in any language.
+NOT_TYPED = re.compile(
+    r"""(?x) [\u200e\u200f].* | <[^<>]+>$ | ^\S+\.\w{3,4}[ ]\([^()]+\)$
+      | ^(null | POLL: | OPTION:.* | location:.* | Missed[ ](voice|video)[ ]call
+          | This[ ]message[ ]was[ ]deleted | You[ ]deleted[ ]this[ ]message)\.?$"""
+)
+# What a file is, if it starts like this.
+BY_START = {
+    r"\s*<[?!a-zA-Z][^>]*>[\s\S]*(</\w+>|/>)": "XML or HTML",
+    r"From \S+ \w{3} |([\w-]+: .*\n)*(Received|Message-ID|MIME-Version):": "an email or a mailbox",
+    r"WEBVTT|\d+\n\d\d:\d\d:\d\d,\d+ -->": "subtitles",
+    r"\{\\rtf": "rich text",
+    r"BEGIN:V": "contacts or a calendar",
+}
+# What a file is, if two in five of its lines are like this.
+BY_LINES = {
+    rf"(\S+ )?[\[(]?({DATE}|\d\d?:\d\d)\S*[\s\])]": "a log, with a time on each message",
+    r"[^\s,;]+[\s,;]+\d+$": "a list of words with counts, which dictionary= takes",
+}
+
+
+def read_file(path: Path, limit_mb: int) -> list[str]:
+    if is_zipfile(path):
+        remedy = f"unzip it and pass the chat's .txt, or {AS_A_LIST}"
+        raise GptlabError(f"{path} is a zip archive, or an office document: {remedy}.")
+    return read(files.read_text(path, limit_mb), str(path), path.suffix.lower())
+
+
+def read(text: str, name: str, suffix: str = "") -> list[str]:
+    """The messages in a text. `name` stands for it in a refusal."""
+    text = text.lstrip("\ufeff \n")
+    lines = [line for line in text.splitlines() if line.strip()]
+    sample = lines[:SAMPLE_LINES]
+    if messages := whatsapp(lines):
+        return messages
+    if suffix in (".json", ".jsonl") or re.match(r'(\[\s*)*\{\s*"|\[\s*".*"\s*[,\]]', text):
+        return _from_json(text, name)
+    kinds = [kind for start, kind in BY_START.items() if re.match(start, text[:4000])]
+    if not kinds and (separator := _separator(sample, suffix)):
+        return _from_table(text, name, separator)
+    for pattern, kind in BY_LINES.items():
+        if sum(bool(re.match(pattern, line)) for line in sample) > max(2, 0.4 * len(sample)):
+            kinds.append(kind)
+    if kinds:
+        raise GptlabError(f"{name} looks like {kinds[0]}: {AS_A_LIST}.")
+    return lines
+
+
+def whatsapp(lines: list[str]) -> list[str]:
+    """The messages of a WhatsApp export, or none if the lines are not one."""
+    if not any(map(WHATSAPP.match, lines[:5])):
+        return []
+    messages = [""]
+    for line in lines:
+        if opening := WHATSAPP.match(line):
+            _sender, _, line = opening[1].partition(": ")  # a notice has no sender, and no text
+            messages.append("")
+        messages[-1] += " " + NOT_TYPED.sub("", line.strip())
+    return messages[1:]
+
+
+def _from_json(text: str, name: str) -> list[str]:
+    """One JSON value, or one on each line."""
+    decoder, start, messages = json.JSONDecoder(), 0, []
+    with refusing((ValueError, RecursionError), f"{name} is not valid JSON", "Export it again."):
+        while found := re.compile(r"\S").search(text, start):
+            value, start = decoder.raw_decode(text, found.start())
+            messages += [" ".join(each.split()) for each in _texts_in(value)]
+    if not messages:
+        what = f'{name} is JSON with no field for the messages, such as "text"'
+        raise GptlabError(f"{what}: {AS_A_LIST}.")
+    return messages
+
+
+def _texts_in(value: Any, is_text: bool = True) -> Iterator[str]:
+    """Yield the text of each message, however deep. Its sender and its other fields are left."""
+    if isinstance(value, str) and is_text:
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts_in(item, is_text)
+    elif isinstance(value, dict):
+        field = _text_field([key for key in value if isinstance(value[key], str | list)])
+        if field:  # Telegram cuts a formatted message into a list of pieces
+            yield "".join(_texts_in(value[field]))
+        else:
+            yield from _texts_in(list(value.values()), is_text=False)
+
+
+def _text_field(names: list[str]) -> str | None:
+    fields = {name.strip().lower(): name for name in names}
+    return next((fields[name] for name in TEXT_FIELDS if name in fields), None)
+
+
+def _separator(sample: list[str], suffix: str) -> str | None:
+    """The separator of a table. In prose, a space follows a comma, and lines have none or many."""
+    for separator in "\t;,|":
+        rows = list(csv.reader((line[:10_000] for line in sample), delimiter=separator))
+        if not rows or len(rows[0]) < 2:
+            continue
+        is_regular = len(rows) > 2 and all(len(row) == len(rows[0]) for row in rows)
+        is_named = suffix in (".csv", ".tsv") or _text_field(rows[0]) in rows[0][1:]
+        if is_named or (is_regular and f"{separator} " not in sample[0]):
+            return separator
+    return "," if suffix == ".csv" and sample and _text_field([sample[0].strip('"')]) else None
+
+
+def _from_table(text: str, name: str, separator: str) -> list[str]:
+    rows = csv.DictReader(io.StringIO(text), delimiter=separator, restval="")
+    with refusing(csv.Error, f"{name} is not a table", "Check its quotation marks."):
+        if field := _text_field(list(rows.fieldnames or ())):
+            return [" ".join(row[field].split()) for row in rows]
+    remedy = f'name that column "text", or {AS_A_LIST}. For words with counts, use dictionary='
+    raise GptlabError(f"{name} is a table, and no heading says where its messages are: {remedy}.")

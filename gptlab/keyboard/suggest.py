@@ -1,0 +1,59 @@
+"""`next_words`, and the options that it shares with `keystrokes` and an export."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gptlab.errors import GptlabError, whole_number
+from gptlab.files import AnyPath
+from gptlab.keyboard.lexicon import Lexicon, require_lexicon
+from gptlab.keyboard.table import WordTable
+from gptlab.models import Model
+from gptlab.predict.loaded import Loaded, search_of
+from gptlab.predict.word_search import MOST_WORDS
+from gptlab.text.blocking import Blocking
+
+
+@dataclass(frozen=True)
+class Suggesting:
+    """What a keyboard may offer, and the text that the model reads before each message."""
+
+    blocking: Blocking
+    words: WordTable | None = None  # the lexicon's, less the blocked ones
+    start: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        lexicon: Lexicon | None = None,
+        blocked: Iterable[str] | None = None,
+        allow_offensive: bool = False,
+        start: str | None = None,
+    ) -> "Suggesting":
+        require_lexicon(lexicon)
+        blocking = Blocking.of(blocked, allow_offensive)
+        return cls(blocking, lexicon._without(blocking) if lexicon else None, start)
+
+    def next_words(
+        self, model: Model, package: "AnyPath | Loaded", text: str, count: int = 3
+    ) -> list[str]:
+        search = search_of(model, package, self.start)
+        return search.next_words(text, count, self.blocking, self.words)
+
+
+def next_words(
+    model: Model,
+    package: "AnyPath | Loaded",
+    text: str,
+    count: int = 3,
+    *,
+    lexicon: Lexicon | None = None,
+    blocked: Iterable[str] | None = None,
+    allow_offensive: bool = False,
+    start: str | None = None,
+) -> list[str]:
+    """Up to `count` distinct whole words, the likeliest first. A half-typed word is completed."""
+    count = whole_number("count", count, 0, MOST_WORDS)
+    if not isinstance(text, str):
+        raise GptlabError(f"next_words takes what was typed as text, not a {type(text).__name__}.")
+    suggesting = Suggesting.of(lexicon, blocked, allow_offensive, start)
+    return suggesting.next_words(model, package, text, count)
