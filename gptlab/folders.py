@@ -80,12 +80,11 @@ class Output:
         with files.replacing(self.folder / self.record) as unfinished:
             unfinished.write_text(json.dumps(self.earlier | {"files": self.ours, "arriving": new}))
         try:
-            self._move(new)
+            self._move(new, record)
         finally:  # after Ctrl-C, the moves are finished
-            self._move(new)
-            record.rename(self.folder / self.record)
+            self._move(new, record)
 
-    def _move(self, new: Iterable[str]) -> None:
+    def _move(self, new: Iterable[str], record: Path) -> None:
         """Move the old files out, and the new ones in. This is safe to repeat."""
         for number, name in enumerate(self.ours):
             place, aside = self.folder / name, self.draft.with_name(str(number))
@@ -97,6 +96,8 @@ class Output:
             if (self.draft / name).exists():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.draft / name).rename(self.folder / name)
+        if record.exists():
+            record.rename(self.folder / self.record)
 
 
 @contextmanager

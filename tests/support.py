@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -226,3 +227,19 @@ def parses_as_swift(source):
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_swift.language()))
     assert parser.parse(b"func broken( {").root_node.has_error
     return not parser.parse(source.encode()).root_node.has_error
+
+
+def thrice(*messages):
+    """Each in three different messages, so that a lexicon keeps its phrases."""
+    return [f"{message} {end}" for message in messages for end in ("Yes", "No", "Okay")]
+
+
+def bytes_in(path):
+    """The names and contents of all the files at `path`, with archives unpacked."""
+    found = []
+    for file in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        found += [str(file.relative_to(path.parent)).encode(), file.read_bytes()]
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                found += map(archive.read, archive.namelist())
+    return b"\n".join(found)

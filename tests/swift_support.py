@@ -49,9 +49,11 @@ class App:
         self.folder = shutil.copytree(SOURCES / "App", folder / "App")
         self.flags = [*flags, "-Xswiftc", "-DSWIFT_TRANSFORMERS"] if with_adapter else flags
         readme = (self.exported / "README.md").read_text()
-        code = "".join(re.findall(r"```swift\nimport TextPrediction\n(.*?)```", readme, re.S))
-        function = f"func readme() async throws {{{code}}}"
-        (self.folder / "Sources/App/Readme.swift").write_text(f"import TextPrediction\n{function}")
+        blocks = re.findall(r"```swift\nimport TextPrediction\n(.*?)```", readme, re.S)
+        keyboard = "".join(block for block in blocks if "UIKit" in block)
+        function = f"func readme() async throws {{{''.join(b for b in blocks if b != keyboard)}}}"
+        source = f"import TextPrediction\n{keyboard}\n{function}"
+        (self.folder / "Sources/App/Readme.swift").write_text(source)
         self.build_log = swift("build", *self.flags, cwd=self.folder)
 
     def run(self, *steps, refuses=None):

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 
 import pytest
@@ -25,13 +24,15 @@ def test_a_page(page, tmp_path, monkeypatch, request):
     """Slow commands stop before the slow part. `test_from_nothing.py` runs them in full."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("os.execv", lambda *_: None)
-    monkeypatch.setattr("gptlab.ui.pages.report.rerun", lambda source, output: source.read_text())
+    monkeypatch.setattr("gptlab.ui.pages.report.rerun", lambda source, *_: source.read_text())
     text, names = page.read_text(), {}
     if "HuggingFaceTB" in text:
         request.getfixturevalue("smollm2")
     if "EleutherAI" in text:
         request.getfixturevalue("pythia")
-        shutil.copy(ROOT / "data/passage.txt", "messages.txt")
+        lines = (ROOT / "data/passage.txt").read_text().split(". ")
+        chat = "".join(f"[31/12/2026, 09:41:05] Sender: {line}\n" for line in lines)
+        (tmp_path / "_chat.txt").write_text(chat)
     for link in re.findall(r"\]\(([^)#]+)", text):
         assert (page.parent / link).exists(), link
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):

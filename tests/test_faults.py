@@ -31,9 +31,10 @@ def test_only_an_empty_file_or_an_earlier_output_is_replaced_unasked(write, stud
     assert write(study, mine).stat().st_size
 
 
-def test_a_study_of_the_first_release_is_replaced_and_a_folder_is_not(study, tmp_path):
+def test_a_study_of_the_first_release_can_grow_and_a_folder_is_not_replaced(study, tmp_path):
     old = shutil.copy(ROOT / "tests/study/version_1.json", tmp_path)
-    assert gl.Study.load(study.save(old)).runs == study.runs
+    grown = gl.Study.load(old) + study
+    assert gl.Study.load(grown.save(old)).runs == grown.runs
     with refused("exists"):
         study.save(tmp_path)
 

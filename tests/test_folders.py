@@ -9,7 +9,7 @@ import pytest
 from support import TINY, refused
 
 import gptlab as gl
-from gptlab import folders
+from gptlab import cache, folders
 from gptlab.ship import folder as exporting
 
 TOKENIZER = "Sources/TextPrediction/Tokenizer"
@@ -80,9 +80,9 @@ def test_a_file_in_the_place_of_a_folder_changes_nothing(tmp_path):
     assert contents_of(tmp_path) == {"README.md": "1", "Sources": "mine"}
 
 
-@pytest.mark.parametrize("is_killed", [False, True])
-@pytest.mark.parametrize("moves", range(8))
-def test_an_interrupted_export_leaves_the_old_or_the_new(moves, is_killed, tmp_path, monkeypatch):
+def interrupted(folder, moves, is_killed, monkeypatch):
+    """Write `SECOND` over `FIRST`, and stop at a move. A killed process makes no more."""
+
     def rename(source, target):
         made.append(target)
         if len(made) == moves + 1 or (is_killed and len(made) > moves):
@@ -90,20 +90,49 @@ def test_an_interrupted_export_leaves_the_old_or_the_new(moves, is_killed, tmp_p
         os.rename(source, target)
 
     made = []
-    write(tmp_path, FIRST)
+    write(folder, FIRST)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "rename", rename)
-        write(tmp_path, SECOND)
-    if is_killed:  # the next export finishes it, even if that one is refused
-        with refused("exists already"):
-            write(tmp_path, SECOND, overwrite=False)
+        write(folder, SECOND)
+
+
+@pytest.mark.parametrize("moves", range(7))
+def test_after_ctrl_c_an_export_is_whole(moves, tmp_path, monkeypatch):
+    interrupted(tmp_path, moves, False, monkeypatch)
     assert contents_of(tmp_path) == SECOND
 
 
-def test_what_a_killed_export_left_is_removed(tmp_path):
-    fill(tmp_path, {".gptlab-draft/new/model": "1", ".gptlab-x1/model": "1"})
+@pytest.mark.parametrize("moves", range(7))
+def test_a_killed_export_is_refused_by_check_and_mended_by_the_next(moves, tmp_path, monkeypatch):
+    interrupted(tmp_path, moves, True, monkeypatch)
+    with refused("the last export did not finish"):
+        gl.check(tmp_path)
+    write(tmp_path, SECOND)
+    assert contents_of(tmp_path) == SECOND
+
+
+@pytest.mark.parametrize("moves", range(7))
+def test_an_edit_after_a_killed_export_is_kept_and_named(moves, tmp_path, monkeypatch):
+    interrupted(tmp_path, moves, True, monkeypatch)
+    fill(tmp_path, {"README.md": "edited"})
+    with refused("README.md"):
+        write(tmp_path, SECOND)
+    assert contents_of(tmp_path)["README.md"] == "edited"
+
+
+def test_an_edit_while_an_export_runs_is_kept(tmp_path):
     write(tmp_path, FIRST)
-    assert contents_of(tmp_path) == FIRST
+    with refused("has been edited"), folders.writing(tmp_path, "gptlab.json", True) as written:
+        fill(written.draft, SECOND)
+        fill(tmp_path, {"README.md": "edited"})
+    assert contents_of(tmp_path) == FIRST | {"README.md": "edited"}
+
+
+def test_only_a_draft_that_gptlab_marked_is_cleared_away(tmp_path):
+    mine = {".gptlab-notes/a": "mine", ".gptlab-draft/a": "mine", ".gptlab-draft-2/a": "mine"}
+    fill(tmp_path, mine | {".gptlab-draft-1/new/a": "1", f".gptlab-draft-1/{cache.MARK}": ""})
+    write(tmp_path, FIRST)
+    assert contents_of(tmp_path) == FIRST | mine
 
 
 def test_two_exports_do_not_share_a_folder(tmp_path):
@@ -133,23 +162,13 @@ def test_an_edited_manifest_is_gone_around(package, tmp_path):
     assert manifest.read_text() == merged and (tmp_path / "Package.gptlab.swift").exists()
 
 
-@pytest.mark.parametrize(
-    "earlier",
-    [
-        {"README.md": "<!-- Written by gptlab for a.pte -->", "a.pte": "", "tokenizer.json": ""},
-        {
-            "README.md": "<!-- Written by gptlab for a.mlpackage -->",
-            "Package.swift": "// Written by gptlab for a.mlpackage",
-            **dict.fromkeys(["a.mlpackage/x", "Predictor.swift", "report.html"], ""),
-            **dict.fromkeys([f"{TOKENIZER}/word_pieces.txt", f"{TOKENIZER}/tokenizer.json"], ""),
-        },
-    ],
-)
-def test_without_a_record_only_an_earlier_releases_names_go(earlier, package, tmp_path):
-    fill(tmp_path, earlier | {f"{TOKENIZER}/mine.json": "mine"})
-    package.export(tmp_path, overwrite=True)
-    left = [path.name for path in tmp_path.rglob("*") if path.is_file() and not path.stat().st_size]
-    assert not left and (tmp_path / TOKENIZER / "mine.json").exists()
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_with_no_record_nothing_is_replaced_and_each_file_is_named(overwrite, package, tmp_path):
+    mine = dict.fromkeys(["report.html", f"{package.path.name}/a", "Predictor.swift"], "mine")
+    fill(tmp_path, mine)
+    with refused("mlpackage is not.*report.html is not.*Predictor.swift is not") as refusal:
+        package.export(tmp_path, overwrite=overwrite)
+    assert contents_of(tmp_path) == mine and "overwrite" not in str(refusal.value).split(": ")[-1]
 
 
 def test_the_kit_works_the_same_way(study, tmp_path):

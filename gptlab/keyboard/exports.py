@@ -122,8 +122,8 @@ def _separator(sample: list[str], suffix: str) -> str | None:
         if not rows or len(rows[0]) < 2:
             continue
         is_regular = len(rows) > 2 and all(len(row) == len(rows[0]) for row in rows)
-        is_named = suffix in (".csv", ".tsv") or _text_field(rows[0]) in rows[0][1:]
-        if is_named or (is_regular and f"{separator} " not in sample[0]):
+        is_table = (is_regular or _text_field(rows[0])) and f"{separator} " not in sample[0]
+        if is_table or suffix in (".csv", ".tsv"):
             return separator
     return "," if suffix == ".csv" and sample and _text_field([sample[0].strip('"')]) else None
 

@@ -131,13 +131,12 @@ class WordTable:
     @functools.lru_cache(2)  # noqa: B019
     def _for_model(self, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
         """For each form of each word: its first token, and its share of that token's words."""
-        columns = []
-        for lead in ("a ", START):
-            for cased in (self.spellings, [s[0].swapcase() + s[1:] for s in self.spellings]):
-                skipped = len(vocabulary.encode(lead.strip(" ")))
-                texts = [lead + word for word in cased]
-                encoded = vocabulary.tokenizer(texts, add_special_tokens=False)["input_ids"]
-                columns.append([ids[min(skipped, len(ids) - 1)] if ids else 0 for ids in encoded])
+        swapped = [word[0].swapcase() + word[1:] for word in self.spellings]
+        columns = [
+            vocabulary.first_tokens(words, after)
+            for after in ("a ", START)
+            for words in (self.spellings, swapped)
+        ]
         tokens = np.array(columns, np.int32).T.clip(max=vocabulary.size - 1).copy()
         weights = np.broadcast_to(self.unigrams[:, None], tokens.shape)
         totals = np.bincount(tokens.ravel(), weights.ravel())

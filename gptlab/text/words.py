@@ -13,6 +13,7 @@ from gptlab.models import Model
 from gptlab.text import prompts
 from gptlab.text.cursor import LETTER, WORD, straightened
 
+BATCH = 200  # words: with more, collecting garbage takes most of the time
 PIECE = regex.compile(rf" ?(?:{LETTER}|['’·\u200C])*")
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # as SentencePiece spells one
 
@@ -65,6 +66,16 @@ class Vocabulary:
         """Tokens that were added to the tokenizer, but not to the model, are left out."""
         ids = prompts.tokenize(text, self.tokenizer, split_special_tokens=True)
         return [token for token in ids if token < self.size]
+
+    def first_tokens(self, words: list[str], after: str) -> list[int]:
+        """The token that starts each word, where it follows the text `after`."""
+        skipped = len(self.encode(after.strip(" ")))
+        found = []
+        for start in range(0, len(words), BATCH):
+            texts = [after + word for word in words[start : start + BATCH]]
+            encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False)
+            found += [ids[min(skipped, len(ids) - 1)] if ids else 0 for ids in encoded["input_ids"]]
+        return found
 
 
 def vocabulary_of(model: Model) -> Vocabulary | None:

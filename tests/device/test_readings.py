@@ -285,7 +285,7 @@ def traced_peak(action):
 def test_styled_cells_far_to_the_right_cost_nothing(book, tmp_path):
     book.active.append(["Shape", "Peak"])
     book.active.append(["static 8", 30])
-    for row in range(1, 10_001):
+    for row in range(1, 20_001):
         book.active[f"XFD{row}"].number_format = "0.0"
     book.save(tmp_path / "a.xlsx")
     study, peak = traced_peak(lambda: gl.read_readings(tmp_path / "a.xlsx"))
@@ -312,3 +312,38 @@ def test_notes_do_not_grow_with_the_rows(read, count):
 def test_an_accent_stored_apart_from_its_letter(read):
     (run,) = read("shape,model,peak\nstatic 8,cafe\u0301,30").runs
     assert run.model == "café"
+
+
+def test_a_workbook_that_would_fill_the_memory_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["shape", "peak"])
+    book.active.merged_cells.add("A2:A1048576")
+    book.save(tmp_path / "merged.xlsx")
+    with refused("1,048,575 merged cells, over the limit"):
+        gl.read_readings(tmp_path / "merged.xlsx")
+    book = openpyxl.Workbook()
+    for number in range(600):
+        book.active.append([f"{number}" + " " * 30_000 + "x"])
+    book.save(tmp_path / "inflates.xlsx")
+    with refused("MB once unzipped, over the limit"):
+        gl.read_readings(tmp_path / "inflates.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "count", "what"),
+    [
+        ("shape,peak", "static 64,20.5", 350_000, "rows"),
+        ("shape,peak", "static 64,20.5", 20_001, "readings"),
+        ("shape,peak,time,memory", "static 64,20.5,,", 20_001, "readings"),
+        ("shape,peak", "," * 2000, 2500, "cells"),
+    ],
+)
+def test_a_table_past_a_limit_is_refused(header, row, count, what, tmp_path):
+    (tmp_path / "large.csv").write_text(header + f"\n{row}" * count)
+    with refused(f"{what}, over the limit"):
+        gl.read_readings(tmp_path / "large.csv")
+
+
+def test_a_greek_mu_in_a_heading_is_read(tmp_path):
+    (tmp_path / "a.csv").write_text("shape,Load time (μs)\nstatic 64,1500", encoding="utf-8")
+    assert gl.read_readings(tmp_path / "a.csv").runs[0].load_ms == 1.5

@@ -1,48 +1,28 @@
-"""The lexicon, the blocked words and `keystrokes`, on texts small enough to count."""
-
-import unicodedata
+"""What a lexicon offers, and `keystrokes`, on texts small enough to count."""
 
 import numpy as np
 import pytest
-from support import refused, with_tokenizer
+from support import TINY, refused, thrice, with_tokenizer
 
 import gptlab as gl
 from gptlab.files import MB
 from gptlab.fit.exported import FOR_SWIFT
-from gptlab.text import words
+from gptlab.keyboard.widget import TypingBox
+from gptlab.text.blocking import Blocking
+from gptlab.text.words import vocabulary_of
 
 TEXT = [
-    *["See you tomorrow in London."] * 4,
-    *["See you tonight, and I’ll bring the iPhone."] * 3,
-    *["The cat sat on the café’s top step."] * 2,
-    *["They said shit to them."] * 2,
-    "My password is tortoise42.",
+    *thrice("See you tomorrow in London.") * 3,
+    *thrice("See you tonight, and I’ll bring the iPhone.") * 2,
+    *thrice("The cat sat on the café’s top step.", "They said shit to them."),
+    *thrice("We met Bill there.", "Please pay the bill now.", "I paid my bill."),
+    *thrice("It is well-known."),
 ]
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """Every token is as likely as any other, so the lexicon's counts decide."""
-
-    def flatten(built):
-        built.lm_head.weight.zero_()
-
-    return with_tokenizer(tmp_path_factory.mktemp("model"), change=flatten)
-
-
-@pytest.fixture(scope="module")
-def package(model):
-    return gl.convert(model, gl.Static(32), kv_cache=True, prefill=8, logits="last")
-
-
-@pytest.fixture(scope="module")
-def loaded(package):
-    return gl.load(package)
-
-
-@pytest.fixture(scope="module")
 def lexicon():
-    return gl.Lexicon(TEXT)
+    return gl.Lexicon(TEXT, allowed=["café’s", "Kyoto", "lol"])
 
 
 @pytest.mark.parametrize(
@@ -58,87 +38,133 @@ def lexicon():
         ("See you Tom", ["Tomorrow"]),
         ("SEE YOU TOM", ["TOMORROW"]),
         ("😀 CAF", ["CAFÉ'S"]),
+        ("We met bi", ["Bill"]),
+        ("pay the bi", ["bill"]),
+        ("to kyo", ["Kyoto"]),
+        ("a giraff", ["giraffe"]),  # from the dictionary alone
     ],
 )
-def test_words_follow_their_context_in_the_texts_own_case(text, wanted, model, loaded, lexicon):
-    assert gl.next_words(model, loaded, text, len(wanted), lexicon=lexicon) == wanted
+def test_words_follow_their_context_in_its_case(text, wanted, offer, lexicon):
+    assert offer(lexicon, text, len(wanted)) == wanted
 
 
-def test_only_words_that_were_seen_twice_are_offered(model, loaded, lexicon):
-    offered = gl.next_words(model, loaded, "you ", 1000, lexicon=lexicon, blocked=[])
-    seen_twice = {word.strip(".,") for line in TEXT[:-1] for word in line.split()}
-    assert set(map(words.folded, offered)) == set(map(words.folded, seen_twice))
+@pytest.mark.parametrize(
+    ("typed", "wanted"),
+    [
+        ("I dont", "don't"),
+        ("so im", "I'm"),
+        ("the cafes", "café's"),
+        ("a well-kn", "well-known"),
+        ("a half-a-giraff", "half-a-giraffe"),
+    ],
+)
+def test_english_as_people_type_it(typed, wanted, offer, lexicon):
+    assert wanted in offer(lexicon, typed)
 
 
-def test_the_word_that_is_typed_already_takes_only_a_spare_place(model, loaded, lexicon):
-    assert gl.next_words(model, loaded, "on the", 2, lexicon=lexicon) == ["They", "them"]
-    assert gl.next_words(model, loaded, "on the", 3, lexicon=lexicon)[2] == "the"
-    assert gl.next_words(model, loaded, "in london", 1, lexicon=lexicon) == ["London"]
+@pytest.mark.parametrize(
+    ("text", "dictionary", "typed", "wanted"),
+    [
+        ("We met at the café", "auto", "the cafe", "café"),
+        ("Je vais à l'école", "auto", "à l'éc", "l'école"),
+        ("Je vais à l'école", "auto", "à lecol", "l'école"),
+        ("Je vais à l'école", "fr", "de l’hôpi", "l'hôpital"),
+        ("Je pars aujourd'hui", "fr", "aujourd'h", "aujourd'hui"),
+        ("el meu col·lega", ["col·lega", "legal"], "un col·le", "col·lega"),
+        ("من می\u200cخواهم", ["می\u200cخواهم", "خواب"], "می\u200cخو", "می\u200cخواهم"),
+        ("من می\u200cخواهم", ["می\u200cخواهم"], "میخو", "می\u200cخواهم"),
+        ("Jadę do Łodzi", ["Łodzi", "do"], "do lodz", "Łodzi"),
+        ("Die Straße ist lang", "de", "die strass", "Straße"),
+        ("Bu ışık çok iyi", ["ışık", "iyi", "için"], "I", "Işık"),
+        ("Bu ışık çok iyi", ["ışık", "iyi", "için"], "İy", "İyi"),
+        ("Bu ışık çok iyi", ["ışık", "iyi", "için"], "İÇ", "İÇİN"),
+    ],
+)
+def test_other_languages_as_people_type_them(text, dictionary, typed, wanted, offer):
+    assert offer(gl.Lexicon(text, dictionary), typed, 1) == [wanted]
 
 
-def test_the_model_decides_where_the_counts_cannot(model, package, monkeypatch):
+def test_an_accent_or_an_apostrophe_that_is_typed_must_be_in_the_word(offer):
+    lexicon = gl.Lexicon("a b", ["cafeteria", "café", "done", "don't", "the", "eau"])
+    assert (offer(lexicon, "café"), offer(lexicon, "don'")) == (["café"], ["don't"])
+    assert offer(lexicon, "l'") == ["l'eau"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["https://example.org/tom", "ann@tom", "see www.tom", "at example.co", "/home/tom", "hi @tom"],
+)
+def test_nothing_is_offered_inside_an_address(text, offer, lexicon):
+    assert offer(lexicon, text) == offer(None, text) == []
+    assert offer(lexicon, f"{text} tom", 1) == ["tomorrow"]
+
+
+def test_the_word_that_is_typed_already_takes_only_a_spare_place(offer):
+    lexicon = gl.Lexicon("the the the them them they", ["the", "them", "they", "London"])
+    assert offer(lexicon, "on the") == ["them", "they", "the"]
+    assert offer(lexicon, "in london", 1) == ["London"]
+
+
+def test_the_model_decides_where_the_counts_cannot(flat, package, monkeypatch):
     lexicon = gl.Lexicon(["go and", "go the"] * 2)
     for word in ("and", "the"):
-        (token,) = model.tokenizer().encode(f" {word}")
+        (token,) = flat.tokenizer().encode(f" {word}")
         loaded = gl.load(package)
-        logits = 9.0 * (np.arange(model.vocab_size) == token)
+        logits = 9.0 * (np.arange(flat.vocab_size) == token)
         monkeypatch.setattr(loaded._session, "logits", lambda *_, row=logits: row[None])
-        assert gl.next_words(model, loaded, "go ", 1, lexicon=lexicon) == [word]
+        assert gl.next_words(flat, loaded, "go ", 1, lexicon=lexicon) == [word]
 
 
-def test_a_string_a_list_and_a_file_are_one_text(model, loaded, lexicon, tmp_path):
-    decomposed = unicodedata.normalize("NFD", "\r\n\r\n".join(TEXT))
-    (tmp_path / "mine.txt").write_bytes(decomposed.replace(" ", "\u00a0").encode("utf-16"))
-    wanted = gl.next_words(model, loaded, "on the ", 1000, lexicon=lexicon)
-    for text in ("\n".join(TEXT), iter(TEXT), tmp_path / "mine.txt"):
-        assert gl.next_words(model, loaded, "on the ", 1000, lexicon=gl.Lexicon(text)) == wanted
+def test_a_message_starts_as_the_model_was_trained_or_as_it_is_told(flat, package, tmp_path):
+    def context(**options):
+        gl.next_words(flat, loaded, "", **options)
+        return flat.tokenizer().decode(loaded._search.context)
+
+    loaded = gl.load(package)
+    assert (context(), context(start="<s>\n"), context()) == ("</s>", "<s>\n", "</s>")
+    with refused("start= takes"):
+        context(start="")
+    assert vocabulary_of(with_tokenizer(tmp_path / "a", starts=True)).lead() == [0]
+    swift = next(package.export(tmp_path / "b", start="<s>").rglob("ExportedText.swift"))
+    assert "lead: [Int32] = [0]" in swift.read_text()
 
 
-def test_what_makes_no_lexicon_is_refused(model, loaded, tmp_path):
-    with refused("is empty"):
-        gl.Lexicon("")
-    with refused("no word occurs twice"):
-        gl.Lexicon("every word is new . . 1 1")
-    with refused("Cannot read"):
-        gl.Lexicon(tmp_path / "absent.txt")
-    with refused("takes a gl.Lexicon"):
-        gl.next_words(model, loaded, "a", lexicon=TEXT)
-
-
-def test_blocked_replaces_the_default_list(model, loaded, lexicon):
+def test_blocked_adds_to_the_default_list(offer, lexicon):
     def offered(**options):
-        return gl.next_words(model, loaded, "They said s", 2, lexicon=lexicon, **options)
+        return offer(lexicon, "They said s", 1, **options)
 
-    assert offered(blocked=[]) == ["shit", "See"]
-    assert len(offered()) == 2 and "shit" not in offered()
-    assert offered(blocked=["SEE", "sa*"]) == ["shit", "step"]
+    assert offered(allow_offensive=True) == ["shit"]
+    assert offered() == offered(blocked=[]) == ["see"]
+    assert offered(blocked=["SEE", "sa*"]) == ["step"]
     with refused("a list of words"):
         offered(blocked="shit")
 
 
-def test_the_default_list_spares_innocent_words():
-    pattern = words.blocking(None)
-    assert all(map(pattern.match, map(words.folded, ["Fucking", "bullshit", "bastard’s"])))
-    assert not any(map(pattern.match, "class assume scunthorpe cocktail shiitake hello".split()))
+def test_a_compound_is_blocked_by_its_parts_and_innocent_words_are_spared():
+    blocks = Blocking.of(["enfoiré", "Project Falcon", "don"]).blocks
+    assert all(map(blocks, "Fucking bastard’s half-ass l'enfoiré falcon".split()))
+    assert not any(map(blocks, "class assume scunthorpe cocktail shiitake don't".split()))
 
 
-def test_the_verdict_counts_the_table_that_is_exported(package, tmp_path):
-    many = [f"word{number} and" for number in range(2000)]
-    lexicon = gl.Lexicon([*many, *many, "tortoise"])
+def test_the_verdict_counts_the_table_that_is_exported(package, lexicon, tmp_path):
     with_it, without = gl.check(package, lexicon=lexicon), gl.check(package)
     assert with_it.high_mb - without.high_mb == pytest.approx(with_it.parts["lexicon"])
     folder = package.export(tmp_path, lexicon=lexicon)
-    table = (folder / FOR_SWIFT / "lexicon.safetensors").read_bytes()
-    assert gl.check(folder).parts["lexicon"] == pytest.approx(len(table) / MB, rel=0.01)
-    assert b"word1999" in table and b"tortoise" not in table
-    assert "holds phrases from the text" in (folder / "README.md").read_text()
+    size = (folder / FOR_SWIFT / "lexicon.safetensors").stat().st_size
+    assert gl.check(folder).parts["lexicon"] == pytest.approx(size / MB, rel=0.01)
+    assert "MIT License" in (folder / FOR_SWIFT / "DICTIONARY_LICENSE.txt").read_text()
 
 
-def test_keys_are_counted(model, loaded, lexicon):
+def test_next_words_are_for_ios_alone(lexicon):
+    with refused("Next words are for iOS alone"):
+        gl.check(gl.estimate(TINY, gl.Static(8), format="executorch"), lexicon=lexicon)
+
+
+def test_keys_are_counted(flat, package, lexicon):
     # "see" and "you" take a key each, with their spaces. "tonight" takes t, o, n and a key, since
-    # "tomorrow" is likelier. ", " and "Zed" are typed in full. "I'll" takes I, ' and a key.
-    typed = ["see you tonight, Zed", "I’ll"]
-    score = gl.keystrokes(model, loaded, typed, 1, lexicon=lexicon)
+    # "tomorrow" is likelier. ", " and "Qzx" are typed in full. "I'll" takes I, ' and a key.
+    typed = ["see you tonight, Qzx", "I’ll"]
+    score = gl.keystrokes(flat, package, typed, 1, lexicon=lexicon)
     keys, asked = 1 + 1 + 4 + 2 + 3 + 3, 1 + 1 + 4 + 3 + 3
     table = score.table().set_index("suggester")
     assert list(table.index) == ["model", "lexicon", "both"]
@@ -146,20 +172,44 @@ def test_keys_are_counted(model, loaded, lexicon):
     assert score.top3 == 2 / 5 and table.calls_per_key["lexicon"] == 0
     assert list(score.plot().data[0].x) == list(table.savings)
 
-    fresh = gl.load(loaded._loader.package)
-    gl.next_words(model, fresh, typed[0], lexicon=lexicon)
+    fresh = gl.load(package)
+    gl.next_words(flat, fresh, typed[0], lexicon=lexicon)
     before = fresh._session.calls
     for text in ("", "see ", "see you ", "see you tonight, ", ""):  # one for each word
-        gl.next_words(model, fresh, text, lexicon=lexicon)
+        gl.next_words(flat, fresh, text, lexicon=lexicon)
     assert score.calls_per_key == pytest.approx((fresh._session.calls - before) / asked)
 
 
-def test_what_cannot_be_scored_is_refused(model, loaded, lexicon):
-    for text in (TEXT, "  ".join(TEXT)):
-        with refused("made from this very text"):
-            gl.keystrokes(model, loaded, text, lexicon=lexicon)
+def test_messages_that_the_lexicon_has_seen_are_left_out_and_counted(flat, package, lexicon):
+    new = ["see you at tea"]
+    honest = gl.keystrokes(flat, package, new, lexicon=lexicon)
+    mixed = gl.keystrokes(flat, package, [*new, TEXT[0], TEXT[-1].upper() + "!"], lexicon=lexicon)
+    assert (mixed.savings, mixed.left_out, honest.left_out) == (honest.savings, 2, 0)
+    assert "has them too: 2" in mixed.plot().layout.title.text
+
+
+def test_what_cannot_be_scored_is_refused(flat, package, lexicon):
+    with refused("made from this very text"):
+        gl.keystrokes(flat, package, TEXT, lexicon=lexicon)
     with refused("is empty"):
-        gl.keystrokes(model, loaded, [])
+        gl.keystrokes(flat, package, [])
     for text in ("?! 😀", "½"):
         with refused("no words"):
-            gl.keystrokes(model, loaded, text)
+            gl.keystrokes(flat, package, text)
+    with refused("takes a gl.Lexicon"):
+        gl.next_words(flat, package, "a", lexicon=TEXT)
+
+
+@pytest.mark.parametrize(
+    ("before", "kept"),
+    [
+        ("See you tom", "See you "),
+        ('"See you"', '"See you" '),
+        ("I said “", "I said “"),
+        ("I’", ""),
+    ],
+)
+def test_the_typing_box_says_what_a_word_follows(before, kept, flat, package, lexicon, offer):
+    box = TypingBox(flat, package, lexicon=lexicon)
+    box.before = before
+    assert box.answer == {"before": before, "kept": kept, "words": offer(lexicon, before)}

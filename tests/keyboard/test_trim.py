@@ -63,7 +63,7 @@ def test_it_says_what_share_is_spelt_as_before(model, tmp_path, capsys):
     small = gl.trim(model, " ".join(words), tmp_path, 280).tokenizer()
     whole, spaced = model.tokenizer(), [words[0], *(f" {word}" for word in words[1:])]
     share = np.mean([small.tokenize(word) == whole.tokenize(word) for word in spaced])
-    assert 0 < share < 1 and f"{share:.1%} of the text's words" in capsys.readouterr().out
+    assert 0 < share < 1 and f"{share:.1%} of your words" in capsys.readouterr().out
 
 
 @pytest.mark.thorough

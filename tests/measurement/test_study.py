@@ -33,7 +33,7 @@ def test_a_failed_save_keeps_the_old_file(study, tmp_path, monkeypatch):
     path = study.save(tmp_path / "a.json")
     monkeypatch.setattr("pathlib.Path.write_bytes", fill_the_disk)
     with refused("No space left"):
-        gl.Study().save(path)
+        (study + study).save(path)
     assert gl.Study.load(path).runs == study.runs
     assert list(tmp_path.iterdir()) == [path]
 

@@ -35,7 +35,7 @@ def test_two_fine_tunes_differ_and_a_copy_does_not(pickled, tmp_path):
 def test_a_stamp_and_a_study_keep_the_digest(tmp_path):
     model = saved(tmp_path / "final")
     copy = gl.convert(model, gl.Static(64)).save(tmp_path / "packages")
-    public = Checkpoint("final", digest=model.checkpoint.digest)
+    public = msgspec.structs.replace(model.checkpoint, folder=None)
     assert copy.name == "final.mlpackage" and public.digest
     assert open_package(copy).request.model.checkpoint == public
     study = gl.Study.load(gl.measure(copy, "portable").save(tmp_path / "study.json"))

@@ -9,7 +9,9 @@ from support import TINY, refused, with_tokenizer
 
 import gptlab as gl
 from gptlab.predict import word_search
-from gptlab.text.words import Pieces, as_word, blocking, cursor_in, folded
+from gptlab.text.blocking import Blocking
+from gptlab.text.cursor import cursor_in, folded
+from gptlab.text.words import Pieces, as_word
 
 PIECES = ["<s>", ".", " to", " tom", " the", " The", " today", "orrow", "ato", "m", " see"]
 # The chances of what follows each token. Any other has almost none.
@@ -23,8 +25,11 @@ class Scripted:
     """Stands for a session, its layout and a vocabulary."""
 
     def __init__(self):
-        self.layout, self.lead, self.lock = self, [0], nullcontext()
+        self.layout, self.lock = self, nullcontext()
         self.pieces = Pieces([piece.encode() for piece in PIECES])
+
+    def lead(self, start):
+        return [0]
 
     def length(self):
         return 32
@@ -50,21 +55,21 @@ class Scripted:
 )
 def test_words_are_whole_distinct_and_in_order_of_chance(text, count, words):
     search = word_search.WordSearch(Scripted(), Scripted())
-    assert search.next_words(text, count, blocking([])) == words
+    assert search.next_words(text, count, Blocking.of([])) == words
 
 
 def test_the_next_word_takes_a_blocked_words_place():
     search = word_search.WordSearch(Scripted(), Scripted())
-    assert search.next_words(" see ", 2, blocking(["THE", "tomo*"])) == ["today", "tomato"]
+    assert search.next_words(" see ", 2, Blocking.of(["THE", "tomo*"])) == ["today", "tomato"]
 
 
 def test_the_model_is_not_asked_again_while_a_word_is_typed():
     scripted = Scripted()
     scripted.logits = Mock(wraps=scripted.logits)
     search = word_search.WordSearch(scripted, scripted)
-    search.next_words(" see ", 3, blocking([]))
+    search.next_words(" see ", 3, Blocking.of([]))
     scripted.logits.reset_mock()
-    assert search.next_words(" see tom", 3, blocking([]))[0] == "tomorrow"
+    assert search.next_words(" see tom", 3, Blocking.of([]))[0] == "tomorrow"
     asked = [[PIECES[token] for token in call.args[0][2:]] for call in scripted.logits.mock_calls]
     assert [] not in asked and [" tom"] not in asked and [" tom", "orrow"] not in asked
 
@@ -76,12 +81,24 @@ def test_the_model_is_not_asked_again_while_a_word_is_typed():
         ("See you ", ("See you", True, "")),
         ("I don’t", ("I", True, "don't")),
         ("say 'tis", ("say '", False, "tis")),
-        ("I \u2764\ufe0f", ("I \u2764\ufe0f", False, "")),
+        ("I \u2764\ufe0f", ("I \u2764\ufe0f", True, "")),
+        ("a well-kn", ("a", True, "well-kn")),
+        ("wait--wh", ("wait--", False, "wh")),
         ("", ("", False, "")),
     ],
 )
 def test_the_last_word_is_split_off(text, cursor):
-    assert cursor_in(text) == cursor
+    assert cursor_in(text)[:3] == cursor
+
+
+@pytest.mark.parametrize("text", ["Hello,", 'say "hi"', "say “hi”", "„Hallo“", "(so)", "ok 😀"])
+def test_a_word_needs_a_space_after_what_closes(text):
+    assert cursor_in(text).gap == " "
+
+
+@pytest.mark.parametrize("text", ["", "a ", "a\n", 'say "', "say “", '("', "¿", "and/", "a —", "a"])
+def test_a_word_needs_no_space_after_what_opens(text):
+    assert cursor_in(text).gap == ""
 
 
 def test_a_mark_is_no_word_and_both_apostrophes_are_one():

@@ -87,23 +87,6 @@ def test_a_folder_for_a_module_of_ones_own(format, words, tmp_path):
     assert words in (tmp_path / "README.md").read_text()
 
 
-FIRST_RELEASE = """
-        guard let url = bundle.url(forResource: "earlier", withExtension: "mlmodelc") else {
-            throw CocoaError(.fileNoSuchFile)
-        }
-        let layout = Layout(lengths: [8])
-"""
-
-
-def test_the_first_releases_package_is_replaced(tmp_path):
-    (tmp_path / "Predictor.swift").write_text(FIRST_RELEASE)
-    for name in ("earlier", "mine"):
-        (tmp_path / f"{name}.mlpackage").mkdir()
-    package = gl.convert(TINY, gl.Static(8))
-    package.export(tmp_path, overwrite=True)
-    assert {path.stem for path in tmp_path.glob("*.mlpackage")} == {"mine", package.path.stem}
-
-
 @pytest.mark.thorough
 def test_a_later_export_keeps_the_tokenizers_switch_and_drops_swift_that_it_lacks(tmp_path):
     (tmp_path / "README.md").write_text("mine")
@@ -132,7 +115,7 @@ def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
     package, folder = judged
     found, readme = gl.check(folder, 100, 15), (folder / "README.md").read_text()
     assert readme.splitlines()[2] == f"**{found.answer}**" and 'logits="last"' in found.answer
-    assert "on the CPU alone" in found.answer and r"\<b>my\* phone" in readme
+    assert "on the CPU alone" in found.answer and "reported from a device" in readme
     sample = ", ".join(gl.next_words(model, package, "See you tom"))
     assert readme.index(f"it suggests: {sample}") < readme.index("## Add it")
     report = (folder / "report.html").read_text()

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import TINY, ids_for
+from support import TINY, ids_for, thrice
 from swift_support import App, StandIn, build_stand_in, keystrokes, python_words, swift
 from tokenizer_support import CHATML, LINES, seeded_texts, speaking
 
@@ -38,6 +38,8 @@ ODD = [
     "中文",
     "q" * 40,
     "a </s> th",
+    *"well- well-kn a-b-th wait--th l' l'éc L’E col·le ann@th a.org/th www. /th e.g Hi.Th".split(),
+    *['"so"', 'so "', "„so“", "so,", "می\u200cخو", "İ", "I", "dont", "im", "cafe", "é", "lodz"],
     "the café, " * 500 + "th",
 ]
 
@@ -75,20 +77,52 @@ def test_its_words_are_pythons_on_odd_texts(app, model, package):
     assert found == python_words(model, package, texts) and sum(map(len, found)) > len(texts)
 
 
-@pytest.mark.parametrize("blocked", [None, [], ["THE", "w*", "café", "a.d", "(x", "#"]])
-def test_its_words_are_pythons_with_a_lexicon(model, package, flags, blocked, tmp_path):
-    names = ["We saw Zoë’s iPhone in London, at the café. I’ll say shit. ΟΔΟΣ straße"] * 2
-    options = {"lexicon": gl.Lexicon([*LINES, *names, *seeded_texts(500)]), "blocked": blocked}
+BLOCKED = ["THE", "w*", "café", "a.d", "(x", "#", "*n", "t*e*r"]
+
+
+@pytest.mark.parametrize("options", [{}, {"allow_offensive": True}, {"blocked": BLOCKED}], ids=str)
+def test_its_words_are_pythons_with_a_lexicon(model, package, flags, options, tmp_path):
+    names = thrice("We saw Zoë’s iPhone in London, at the café. I’ll say shit. ΟΔΟΣ straße")
+    cases = thrice("We met Bill", "pay the bill", "a well-known bill")
+    allowed = "Zoë’s ΟΔΟΣ straße l'école col·lega می\u200cخواهم Łódź".split()
+    lexicon = gl.Lexicon([*LINES, *names, *cases, *seeded_texts(500)], "en", allowed)
+    options = options | {"lexicon": lexicon}
     typed = keystrokes(
-        "We saw zoë’s IPHO<<<<iphone in london, the CAFÉ. I’ll say shi<<<ΟΔΟΣ 😀 Stra"
+        "We saw zoe’s IPHO<<<<iphone in london, the CAFÉ. I’ll say shi<<<ΟΔΟΣ 😀 Stra We met bi"
     )
     texts = [*ODD, *typed, *keystrokes(TYPED), *seeded_texts(200)]
     app = App(package, tmp_path, flags, **options)
     found = app.run(*({"verb": "words", "text": text} for text in texts)).results
     assert found == python_words(model, package, texts, **options)
     offered = {word for each in found for word in each}
-    assert {"Zoë's", "iPhone", "IPHONE", "London", "I'll"} < offered
-    assert ("shit" in offered, "the" in offered) == (blocked is not None, not blocked)
+    assert {"Zoë's", "iPhone", "IPHONE", "I'll", "Bill", "col·lega", "Łódź"} < offered
+    assert ("shit" in offered) == ("allow_offensive" in options)
+    assert ("the" in offered) == ("blocked" not in options)
+
+
+def test_without_a_lexicon_it_blocks_by_checksums(model, package, flags, tmp_path):
+    options, texts = {"blocked": BLOCKED, "start": "</s>\n"}, keystrokes(TYPED)
+    app = App(package, tmp_path, flags, **options)
+    found = app.run(*({"verb": "words", "text": text} for text in texts)).results
+    assert found == python_words(model, package, texts, **options)
+    assert found != python_words(model, package, texts, start=options["start"])
+
+
+def test_the_readmes_keyboard_replaces_the_typed_word(model, package, flags, tmp_path):
+    listed = "ışık iyi için İstanbul'da çok-güzel".split()
+    lexicon = gl.Lexicon(thrice('Bu ışık "çok" iyi'), listed)
+    wanted = {
+        "Bu I": "Bu Işık ",
+        "Bu İÇ": "Bu İÇİN ",
+        "😀 istanbul’": "😀 İstanbul'da ",
+        "Bu cok-g": "Bu çok-güzel ",
+        "Bu ic\u0327": "Bu için ",
+    }
+    app = App(package, tmp_path, flags, lexicon=lexicon)
+    texts = [*wanted, 'Bu "çok"']
+    *found, quoted = app.run(*({"verb": "type and tap", "text": text} for text in texts)).results
+    assert found == list(wanted.values()) and "warning" not in app.build_log
+    assert quoted == f"{texts[-1]} {gl.next_words(model, package, texts[-1], lexicon=lexicon)[0]} "
 
 
 @watched

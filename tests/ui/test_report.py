@@ -4,7 +4,7 @@ from dataclasses import replace
 import nbformat
 import pytest
 from IPython import InteractiveShell
-from support import MARKUP, ROOT, TINY, refused, slow, with_tokenizer
+from support import MARKUP, ROOT, TINY, refused, slow, thrice, with_tokenizer
 
 import gptlab as gl
 from gptlab import cli
@@ -57,7 +57,7 @@ def test_a_notebooks_cells_run_on_tiny_models(notebook, tmp_path, monkeypatch, c
     trained = with_tokenizer(tmp_path / "trained", model_type="gpt2", max_position_embeddings=512)
     monkeypatch.setattr(gl, "GPT2", lambda **_: TINY.replace(n_positions=512))
     monkeypatch.setattr(gl, "from_pretrained", lambda _: trained)
-    trim, lines = gl.trim, ["See you in the rain", "The wind came"] * 9
+    trim, lines = gl.trim, [*thrice("See you in the rain") * 3, "The wind came"]
     monkeypatch.setattr(gl, "trim", lambda *given, vocab_size, **named: trim(*given, 300, **named))
     (tmp_path / "mine.txt").write_text("\n".join(lines))
     monkeypatch.setattr("gptlab.formats.base.find_spec", lambda _: None)
@@ -69,10 +69,9 @@ def test_a_notebooks_cells_run_on_tiny_models(notebook, tmp_path, monkeypatch, c
                 source = cell.source.replace("my_file = None", "my_file = 'mine.txt'")
                 shell.run_cell(source).raise_error()
         if notebook.stem == "08_keyboard":
-            box, (first, *_) = shell.user_ns["box"], shell.user_ns["buttons"]
-            box.value = "See you in the r"
-            first.click()
-            assert box.value == "See you in the rain "
+            box = shell.user_ns["box"]
+            box.before = "See you in the r"
+            assert box.answer["words"][0] == "rain"
     finally:
         InteractiveShell.clear_instance()
     assert "Traceback" not in capsys.readouterr().out  # as IPython prints for a failed display

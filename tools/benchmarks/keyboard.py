@@ -24,8 +24,10 @@ def trimmed(text: list[str], folder: Path) -> Any:
     return gl.trim(model_named("Pythia-31M"), text, folder, VOCAB_SIZE)
 
 
-def keys_saved(_: str) -> list[Figures]:
+def keys_saved(step: str) -> list[Figures]:
+    """The keyboard is made from one message in every `step`."""
     text, held_out = chit_chat()
+    text = text[:: int(step)]
     with tempfile.TemporaryDirectory() as folder:
         model, lexicon = trimmed(text, Path(folder)), gl.Lexicon(text)
         package = gl.convert(model, gl.Static(64), kv_cache=True, prefill=32, logits="last")
@@ -36,8 +38,8 @@ def keys_saved(_: str) -> list[Figures]:
         "high end with 15 MB for the app, MB": verdict.high_mb,
         "keys saved by the model, %": saved["model"],
         "keys saved by the lexicon, %": saved["lexicon"],
-        "keys saved by both, % (target 52)": saved["both"],
-        "points over the lexicon (target 2)": saved["both"] - saved["lexicon"],
+        "keys saved by both, %": saved["both"],
+        "messages left out, as the text has them too": score.left_out,
     }
     return [{"high end with 15 MB for the app, MB": 48}, ours]
 

@@ -65,6 +65,7 @@ class Cell:
         return GptlabError(f"Cell {self.letter}{self.row} ({self.text[:40]!r}) {reason}")
 
 
+@lru_cache(maxsize=1024)  # a curve's samples repeat most of their cells
 def clean(text: str) -> str:
     """Remove stray spaces. A placeholder such as "n/a" becomes empty."""
     text = unicodedata.normalize("NFC", text)  # macOS may store an accent apart from its letter

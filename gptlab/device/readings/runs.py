@@ -11,7 +11,15 @@ import numpy as np
 from gptlab import files
 from gptlab.device import listed
 from gptlab.device.readings.cells import FIELDS, FIGURES, LENGTH, MEMORY
-from gptlab.device.readings.tables import ReadingsTable, Sheet, Values, read_sheets, read_tables
+from gptlab.device.readings.tables import (
+    MOST_READINGS,
+    ReadingsTable,
+    Sheet,
+    Values,
+    read_sheets,
+    read_tables,
+    require_within,
+)
 from gptlab.errors import GptlabError
 from gptlab.measurement.identity import Label
 from gptlab.measurement.probe import PHASES, Phase, thin
@@ -70,6 +78,7 @@ def _runs(table: ReadingsTable) -> list[Run]:
     for index, row in enumerate(table.rows):
         is_sample = "footprint" in row and "time" in row
         launches[tuple(map(row.get, key)) if is_sample else index].append(row)
+    require_within(len(launches), MOST_READINGS, "readings")
     results = []
     curves = []
     for launch, rows in launches.items():

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from gptlab import files
 from gptlab.device import listed
@@ -16,7 +18,14 @@ from gptlab.device.readings import cells
 from gptlab.device.readings.cells import FIGURES, MEMORY, TIME, Cell, Heading, read_heading
 from gptlab.errors import GptlabError, refusing
 
-LIMIT_MB = 128
+# Limits. The device kit writes about 2,500 rows of 18 cells for each launch.
+LIMIT_MB = 32
+MOST_ROWS = 200_000
+MOST_CELLS = 4_000_000
+MOST_READINGS = 20_000  # a launch's samples count as one
+WORKBOOK_MB = 16  # once it is unzipped
+MOST_MERGED = 100_000  # cells, since openpyxl makes an object for each
+CELL_RANGE = re.compile(rb"""(?:mergeCell|hyperlink)\s[^<>]{0,999}?ref=["']([\w$:]+)""")
 SEPARATORS = ",;\t|"
 HEADER_ROWS = 50  # a text file's header must be among this many first rows
 END = "\0"  # marks the end of a text, since `files.decode` removes every other one
@@ -66,11 +75,19 @@ def read_sheets(path: Path) -> list[Sheet]:
     if data.startswith(b"PK\x03\x04"):
         return _read_workbook(data)
     text = files.decode(data, "It")
+    require_within(text.count("\n"), MOST_ROWS, "rows")
+    require_within(max(map(text.count, SEPARATORS)), MOST_CELLS, "cells")
     for separator in SEPARATORS:
         if any(row.is_header for row in islice(_text_rows(text, separator), HEADER_ROWS)):
             mark = "." if separator == "," else None
             return [Sheet(list(_text_rows(text, separator)), decimal_mark=mark)]
     return []
+
+
+def require_within(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        remedy = "use a part of it, or split it and add the studies"
+        raise GptlabError(f"It has {count:,} {what}, over the limit of {limit:,}: {remedy}.")
 
 
 def _text_rows(text: str, separator: str) -> Iterator[SheetRow]:
@@ -90,9 +107,23 @@ def _read_workbook(data: bytes) -> list[Sheet]:
     import openpyxl  # slow to import
 
     with refusing(Exception, "It is not a readable .xlsx file", "Save it as CSV."):
+        _require_small(ZipFile(io.BytesIO(data)))
         results = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
         formulas = openpyxl.load_workbook(io.BytesIO(data))
     return [_read_worksheet(sheet, formulas[sheet.title]) for sheet in results.worksheets]
+
+
+def _require_small(workbook: ZipFile) -> None:
+    from openpyxl.utils import range_boundaries
+
+    parts = workbook.infolist()
+    unzipped_mb = math.ceil(sum(part.file_size for part in parts) / files.MB)
+    require_within(unzipped_mb, WORKBOOK_MB, "MB once unzipped")
+    merged = 0
+    for cell_range in CELL_RANGE.findall(b"".join(map(workbook.read, parts))):
+        left, top, right, bottom = range_boundaries(cell_range.decode())
+        merged += (right - left + 1) * (bottom - top + 1)
+    require_within(merged, MOST_MERGED, "merged cells")
 
 
 def _read_worksheet(sheet: Any, formulas: Any) -> Sheet:
@@ -122,6 +153,8 @@ class ReadingsTable:
         body = [row for row in body if row.texts != units]
         self._columns = _read_header(self.header, units)
         self._column_of = {heading.field: column for column, heading in self._columns.items()}
+        if not self._column_of.keys() >= {"footprint", "time"}:  # then no row is a sample
+            require_within(len(body), MOST_READINGS, "readings")
         self._mark = self._decimal_mark(body, mark)
         self._title = " ".join(text for row in above for text in row.texts.values())
         self._unread_columns: dict[int, str] = {}

@@ -4,6 +4,7 @@
 import PackageDescription
 
 var targets: [Target] = [.target(name: "Bridge"), .target(name: "Tokenizers", dependencies: ["Bridge"])]
+targets.append(.target(name: "UIKit"))
 #if os(Linux)
 targets.append(.target(name: "CoreML", dependencies: ["Bridge"]))
 #endif

@@ -2,6 +2,7 @@ import Bridge
 import Foundation
 import TextPrediction
 import Tokenizers
+import UIKit
 
 struct Step: Decodable {
     let verb: String
@@ -39,6 +40,16 @@ func result(of step: Step) async throws -> Any {
     switch step.verb {
     case "words":
         return try await model.nextWords(after: step.text!, count: step.count ?? 3)
+    case "type and tap":
+        let keyboard = KeyboardViewController()
+        keyboard.viewDidLoad()
+        for key in step.text! { keyboard.type(String(key)) }
+        let button = keyboard.view.subviews[0].subviews[0] as! UIButton
+        while button.currentTitle == nil { try await Task.sleep(nanoseconds: 10_000_000) }
+        button.sendActions(for: .touchUpInside)
+        let text = keyboard.textDocumentProxy.documentContextBeforeInput!
+        while button.currentTitle == nil { try await Task.sleep(nanoseconds: 10_000_000) }
+        return text
     case "words with another tokenizer":
         let folder = try TextPredictor.tokenizerFolder()
         let tokenizer = OwnTokenizer(inner: try await AutoTokenizer.from(modelFolder: folder))
