@@ -6,13 +6,29 @@ from itertools import pairwise
 from typing import Any
 
 import flatbuffers
+from flatbuffers.number_types import Int8Flags, Int32Flags, Int64Flags, Uint32Flags, Uint64Flags
 
-from gptlab.files import read_table
-
+# The fields that gptlab reads: each one's place in ExecuTorch's `program.fbs`, and its type.
+# A table or a string is stored as a 32-bit pointer.
 FIELDS: dict[str, tuple[int, Any]] = {
-    f"{table}.{name}": (field["place"], getattr(flatbuffers.number_types, f"{field['type']}Flags"))
-    for table, fields in read_table("formats/executorch/fields.toml").items()
-    for name, field in fields.items()
+    "Program.execution_plan": (1, Uint32Flags),
+    "Program.segments": (4, Uint32Flags),
+    "Program.constant_segment": (5, Uint32Flags),
+    "Program.named_data": (7, Uint32Flags),
+    "ExecutionPlan.name": (0, Uint32Flags),
+    "ExecutionPlan.values": (2, Uint32Flags),
+    "ExecutionPlan.inputs": (3, Int32Flags),
+    "ExecutionPlan.outputs": (4, Int32Flags),
+    "ExecutionPlan.non_const_buffer_sizes": (8, Int64Flags),
+    "EValue.val": (1, Uint32Flags),
+    "String.string_val": (0, Uint32Flags),
+    "Tensor.scalar_type": (0, Int8Flags),
+    "Tensor.sizes": (2, Int32Flags),
+    "DataSegment.offset": (0, Uint64Flags),
+    "DataSegment.size": (1, Uint64Flags),
+    "SubsegmentOffsets.segment_index": (0, Uint32Flags),
+    "SubsegmentOffsets.offsets": (1, Uint64Flags),
+    "NamedData.segment_index": (1, Uint32Flags),
 }
 ALIGNMENT = 128  # of a segment
 BASE_AT = 24  # where the file's header says at which byte the segments start
