@@ -17,7 +17,8 @@ PLOTLY = "application/vnd.plotly.v1+json"
 CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
 _TABLE = read_table("ui/plots/styles.toml")
 STYLES = json.loads(Template(json.dumps(_TABLE)).substitute(_TABLE["colours"]))
-COLOURS = STYLES["theme"]["colorway"]
+THEME = STYLES["theme"] | {"xaxis": STYLES["axis"], "yaxis": STYLES["axis"]}
+COLOURS = THEME["colorway"]
 GREY = STYLES["colours"]["grey"]
 
 
@@ -37,7 +38,7 @@ class Figure(go.Figure):
 def figure(style: str, **layout: Any) -> Figure:
     """Return an empty figure in one of the table's layouts."""
     made = Figure()
-    made.layout.template = {"layout": STYLES["theme"]}
+    made.layout.template = {"layout": THEME}
     return made.update_layout(STYLES["layouts"][style]).update_layout(layout)
 
 

@@ -121,8 +121,7 @@ def _with_needs(made: Figure, rows: Sequence[Run], runs: Sequence[Run], limit_mb
 
 
 def _limit_style(limit_mb: float) -> dict[str, object]:
-    label = STYLES["limit"]["annotation"] | {"text": f" limit: {limit_mb:g} MB "}
-    return STYLES["limit"] | {"annotation": label}
+    return STYLES["limit"] | {"annotation_text": f" limit: {limit_mb:g} MB "}
 
 
 def _label(mb: float | None, is_lower_bound: bool = False) -> str:

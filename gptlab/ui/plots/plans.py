@@ -79,6 +79,7 @@ def logits(view: LogitsView, name: str) -> Figure:
         change = {"x": [probabilities], "text": [labels]}
         steps.append({"label": token, "method": "restyle", "args": [change, [0]]})
     made = panels("logits", TITLES, column_widths=[3, 5, 2], horizontal_spacing=0.1)
+    made.update_yaxes(showgrid=False, zeroline=False, autorange="reversed")
     made.draw("likeliest", x=probabilities, text=labels)  # The slider starts at the last token.
     made.draw("probabilities", z=heat, y=tokens, text=[columns] * len(tokens))
     made.draw("logit_error", x=[item.error for item in view.predictions], y=tokens)
