@@ -22,7 +22,7 @@ class Job:
     """Work that reports its stages and can be cancelled from another thread."""
 
     def __init__(self, report: Callable[[str, bool], None] | None = None) -> None:
-        self.parent = _current.get()
+        self.outer = _jobs.get()
         self.report = report
         self.stop = threading.Event()
 
@@ -32,26 +32,19 @@ class Job:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        token = _current.set(self)
+        token = _jobs.set((self, *self.outer))
         try:
             yield
         finally:
-            _current.reset(token)
+            _jobs.reset(token)
 
 
-_current: ContextVar[Job | None] = ContextVar("job", default=None)
-
-
-def _jobs() -> Iterator[Job]:
-    job = _current.get()
-    while job:
-        yield job
-        job = job.parent
+_jobs: ContextVar[tuple[Job, ...]] = ContextVar("jobs", default=())  # the innermost first
 
 
 def stage(text: str, is_new: bool = True) -> None:
     """Report a new stage, or the progress of the current one."""
-    for job in _jobs():
+    for job in _jobs.get():
         if job.report:
             job.report(text, is_new)
 
@@ -62,7 +55,7 @@ def progress(first_stage: str, count: Callable[[], str] = str) -> Iterator[None]
 
     This is also a decorator.
     """
-    if any(job.report for job in _jobs()):
+    if any(job.report for job in _jobs.get()):
         yield
         return
     latest = first_stage
@@ -108,5 +101,5 @@ def pause(seconds: float) -> None:
     """Sleep, then give up if the job was cancelled."""
     if seconds:
         time.sleep(seconds)
-    if any(job.stop.is_set() for job in _jobs()):
+    if any(job.stop.is_set() for job in _jobs.get()):
         raise Cancelled
