@@ -45,10 +45,10 @@ class Sampling:
         with np.errstate(over="ignore"):  # a tiny temperature sends all but the best to -inf
             scores = (logits.astype(np.float64) - logits.max()) / self.temperature
         if self.top_k or self.top_p:
-            kept = np.argsort(-scores, kind="stable")[: self.top_k]
-            cumulative = np.exp(scores[kept]).cumsum()
-            kept = kept[: np.searchsorted(cumulative, (self.top_p or 1) * cumulative[-1]) + 1]
-            scores[np.isin(np.arange(len(scores)), kept, invert=True)] = -np.inf
+            order = np.argsort(-scores, kind="stable")
+            cumulative = np.exp(scores[order[: self.top_k]]).cumsum()
+            kept = np.searchsorted(cumulative, (self.top_p or 1) * cumulative[-1]) + 1
+            scores[order[kept:]] = -np.inf
         # With Gumbel noise added, the largest score is a draw from the softmax.
         return int((scores + random.gumbel(size=scores.shape)).argmax())
 

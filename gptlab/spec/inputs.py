@@ -156,12 +156,13 @@ def example_inputs(
     specs: Sequence[InputSpec], length: int, vocabularies: Mapping[str, int] | None = None
 ) -> Arrays:
     """Seeded inputs. Integers are 0 or 1, which suits masks too, unless they have a vocabulary."""
-    elements = sum(map(math.prod, shapes_at(specs, length).values()))
+    shapes = shapes_at(specs, length).values()
+    elements = sum(map(math.prod, shapes))
     workers.require_room(16 * elements, f"An input of length {length:,}")
     random = np.random.default_rng(0)
     arrays = {}
     values: np.ndarray
-    for spec, shape in zip(specs, shapes_at(specs, length).values(), strict=True):
+    for spec, shape in zip(specs, shapes, strict=True):
         if spec.dtype.startswith("float"):
             values = random.standard_normal(shape, np.float32)
         elif vocabularies and spec.name in vocabularies:

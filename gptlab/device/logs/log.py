@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -171,10 +172,10 @@ def _platform(parsed: ParsedLog, text: str) -> str | None:
         return "macOS" if stated[1] else "iOS"
     logged = "\n".join(record.message for record in parsed.records)
     for evidence in (logged, text):
-        counts = {name: sum(map(evidence.count, signs)) for name, signs in SIGNS.items()}
-        most, runner_up, *_ = sorted(counts.values(), reverse=True)
+        counts = Counter({name: sum(map(evidence.count, signs)) for name, signs in SIGNS.items()})
+        (platform, most), (_, runner_up) = counts.most_common(2)
         if most > runner_up:
-            return max(counts, key=lambda name: counts[name])
+            return platform
     return "iOS" if parsed.format in ("iOS syslog", "JetsamEvent") else None
 
 
