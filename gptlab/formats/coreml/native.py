@@ -26,10 +26,9 @@ class NativeRuntime(Runtime):
             ct.utils.compile_model(str(package), str(destination))
 
     def __init__(self, loader: Loader) -> None:
-        options, functions = loader.options, loader.package.signatures
-        self.declared = {name: functions[name].states for name in loader.layout.functions}
-        self.outputs = {name: function.outputs for name, function in functions.items()}
-        is_multifunction = len(functions) > 1
+        options = loader.options
+        self.signatures = loader.package.signatures
+        is_multifunction = len(self.signatures) > 1
         hints = None
         if options.reshape_hint:
             hints = {"reshapeFrequency": ct.ReshapeFrequency[options.reshape_hint.capitalize()]}
@@ -47,13 +46,14 @@ class NativeRuntime(Runtime):
 
     def reset(self) -> None:
         """Functions that declare the same states are given one `MLState`."""
-        makers = {states: self.models[name] for name, states in self.declared.items() if states}
-        self.states = {states: model.make_state() for states, model in makers.items()}
+        makers = {self.signatures[name].states: model for name, model in self.models.items()}
+        self.states = {states: model.make_state() for states, model in makers.items() if states}
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:
         inputs = dict(inputs)  # coremltools swaps fp16 arrays for fp32 ones in the dict it is given
         _inputs.append(inputs)
-        state = self.states.get(self.declared[function])
+        signature = self.signatures[function]
+        state = self.states.get(signature.states)
         with refusing(Exception, "Core ML failed to predict"):
             outputs: Arrays = self.models[function].predict(inputs, state)
-        return {name: outputs[name] for name in self.outputs[function]}
+        return {name: outputs[name] for name in signature.outputs}
