@@ -2,4 +2,4 @@
 
 from gptlab.graph.estimate import Estimate
 from gptlab.graph.plan import Plan, Step
-from gptlab.graph.program import BITS, Function, Op, Program, Var, count_bytes
+from gptlab.graph.program import BITS, Function, Op, Program, Var, count_bytes, read_by

@@ -12,13 +12,13 @@ import numpy as np
 
 from gptlab.compress import schemes
 from gptlab.files import megabytes
+from gptlab.graph.builder import FLOATS
 from gptlab.graph.forward import CACHE, Forward, StoredMatrix
 from gptlab.graph.plan import liveness
 from gptlab.graph.program import Constant, Function, Op, Var, count_bytes
 from gptlab.models import Decoder, Part, Sizes
 from gptlab.spec import Buckets, InputSpec, Layout, Need, Options, Planned, Request, Static
 
-FLOATS = {"fp16": "float16", "fp32": "float32"}
 PREDICATES = ("greater", "less_equal", "logical_or")
 # The ops whose result has the shape of `x`.
 SAME_SHAPE = """cast clip gelu layer_norm leaky_relu relu relu6 reverse sigmoid sigmoid_hard silu
@@ -56,7 +56,7 @@ SHAPES: dict[str, Callable[..., Sizes]] = {
     "matmul": lambda x, y, transpose_y=False: (*x.shape[:-1], y.shape[-2 if transpose_y else -1]),
     "reshape": _reshape,
     "expand_dims": lambda x, axes: (*x.shape, 1),
-    "gather": lambda x, indices, axis=0: getattr(indices, "shape", ()) + x.shape[1:],
+    "gather": lambda x, indices: getattr(indices, "shape", ()) + x.shape[1:],
     "linear": lambda x, weight, bias: (*x.shape[:-1], weight.shape[0]),
     "read_state": lambda input: input.shape,
     "reduce_sum": lambda x, axes, keep_dims: (*x.shape[:-1], 1),

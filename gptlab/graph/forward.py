@@ -115,13 +115,13 @@ class Forward:
             normed = self.norm(x if decoder.parallel_branches else y, Part("mlp_norm", layer))
             x = mb.add(x=y, y=self.mlp(normed, layer))
         if wanted_row is not None:
-            x = mb.gather(x=x, indices=wanted_row, axis=0)  # [1, C]
+            x = mb.gather(x=x, indices=wanted_row)  # [1, C]
         return self.head(self.norm(x, Part("final_norm")))
 
     def embed(self, input_ids: Var, positions: Var) -> Var:
         mb, decoder = self.mb, self.decoder
         matrix = self.weights.matrix(Part("embedding"))
-        x = mb.gather(x=matrix.values, indices=input_ids, axis=0)
+        x = mb.gather(x=matrix.values, indices=input_ids)
         if matrix.row_scales is not None:
             scales = mb.gather(x=matrix.row_scales, indices=input_ids)
             x = mb.mul(x=x, y=mb.expand_dims(x=scales, axes=[1]))

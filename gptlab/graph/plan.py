@@ -27,7 +27,7 @@ class Step(NamedTuple):
 def liveness(function: Function, shapes: Shapes) -> tuple[list[Step], list[Step]]:
     """Each op's step, and the tensors at the peak. A view shares the buffer that it looks at."""
     buffers: dict[str, Step | None] = {}  # by the name of each live tensor
-    state_reads = {op.name for op in function.ops if op.type == "read_state"}
+    state_reads = {op.name for op in function.ops_of("read_state")}
     steps = []
     worst = -1
     peak = []

@@ -79,6 +79,11 @@ class Op:
         self.name = self.writes[0] if self.writes else self.type
 
 
+def read_by(ops: Iterable[Op]) -> list[str]:
+    """The names that the ops read, in order of first use."""
+    return list(dict.fromkeys(name for op in ops for name in op.reads))
+
+
 @dataclass(frozen=True)
 class Function:
     """An estimate records only the first three fields. A file gives them all."""
@@ -101,6 +106,9 @@ class Function:
     @cached_property
     def decoders(self) -> dict[str, Op]:
         return {var.name: op for op in self.compressed for var in op.outputs}
+
+    def ops_of(self, *types: str) -> list[Op]:
+        return [op for op in self.ops if op.type in types]
 
     def operand(self, op: Op, parameter: str) -> Var:
         """What an op is given for a parameter. If it is given nothing, the shape is `None`."""
@@ -136,7 +144,7 @@ class Function:
     @cached_property
     def updates_in_place(self) -> frozenset[str]:
         """The slice updates that go straight back to their state, while no view of one is alive."""
-        state_reads = {op.name: op.reads for op in self.ops if op.type == "read_state"}
+        state_reads = {op.name: op.reads for op in self.ops_of("read_state")}
         views: set[str] = set()  # the live tensors that may share a state's memory
         found = set()
         for op, following, expiring in zip(self.ops, self.ops[1:], self.expiring, strict=False):

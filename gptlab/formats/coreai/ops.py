@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gptlab.formats.coreai.library import authoring as ai
-from gptlab.graph.builder import Var
+from gptlab.graph.builder import FLOATS, Var
 
-FLOATS = {"fp16": np.float16, "fp32": np.float32}
 add = ai.broadcasting_add
 mul = ai.broadcasting_mul
 
@@ -59,7 +58,7 @@ def _softplus(x: Var) -> Var:
     return add(ai.relu(x), ai.log(add(small, _number(1, x))))
 
 
-def _gather(x: Var, indices: Var, axis: int = 0) -> Var:
+def _gather(x: Var, indices: Var) -> Var:
     """Rows of `x`, or the one row that a number picks."""
     return ai.gather_nd(x, [indices] if isinstance(indices, int) else ai.expand_dims(indices, [1]))
 
@@ -75,7 +74,7 @@ OPS: dict[str, Callable[..., Var]] = {
     "greater": lambda x, y: ai.broadcasting_greater(x, y),
     "less_equal": lambda x, y: ai.not_(ai.broadcasting_greater(x, y)),
     "logical_or": ai.broadcasting_or,
-    "cast": lambda x, dtype: ai.cast(x, FLOATS[dtype]),
+    "cast": lambda x, dtype: ai.cast(x, np.dtype(FLOATS[dtype]).type),
     "clip": _clip,
     "gelu": _gelu,
     "leaky_relu": lambda x, alpha: ai.maximum(x, mul(x, alpha)),

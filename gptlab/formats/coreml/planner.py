@@ -10,7 +10,7 @@ import torch
 from gptlab.errors import GptlabError
 from gptlab.formats.coreml import ops
 from gptlab.formats.coreml.blobs import WeightFiles
-from gptlab.graph import Function, Op, Plan, Program, count_bytes
+from gptlab.graph import Function, Op, Plan, Program, count_bytes, read_by
 from gptlab.graph.plan import Shapes, liveness
 from gptlab.spec import Buckets, Need
 from gptlab.spec.inputs import largest_shapes, shapes_at
@@ -37,7 +37,7 @@ def make(program: Program, length: int | None = None, only: str | None = None) -
         tokens = length or layout.only(name).length()
         inputs = function.inputs
         unbounded = [spec.name for spec in inputs if spec.unbounded and not length]
-        left_out += [f"the list {op.name}" for op in function.ops if op.type == "make_list"]
+        left_out += [f"the list {op.name}" for op in function.ops_of("make_list")]
         left_out += [f"{each} past a size of {tokens}, as it has no bound" for each in unbounded]
         for shapes in [shapes_at(inputs, length)] if length else largest_shapes(inputs, tokens):
             steps, peak = liveness(function, infer(function, shapes))
@@ -58,7 +58,7 @@ def resting_need(program: Program, only: str | None) -> tuple[Need, dict[str, in
     counted: set[Hashable] = set()
     plain = 0
     for function in (program.functions[name] for name in layout.functions):
-        for name in dict.fromkeys(name for op in function.ops for name in op.reads):
+        for name in read_by(function.ops):
             parts = dict(_parts(function, name))
             if new := sum(size for part, size in parts.items() if part not in counted):
                 stored[name] = stored.get(name, 0) + new

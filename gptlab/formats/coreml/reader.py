@@ -16,7 +16,7 @@ from typing import Any
 
 from gptlab import files
 from gptlab.errors import GptlabError, refusing
-from gptlab.graph.program import BITS, Constant, Function, Op, Program, Var
+from gptlab.graph.program import BITS, Constant, Function, Op, Program, Var, read_by
 from gptlab.spec import LOGITS, Enumerated, Layout, Range, stamps
 from gptlab.spec.inputs import Dimension, InputSpec
 
@@ -162,7 +162,7 @@ class _FunctionReader:
             self.block(block, scope)
             results += [scope[name] for name in block.outputs]
         inside = {name for op in self.ops[first:] for name in op.writes}
-        captured = [name for op in self.ops[first:] for name in op.reads if name not in inside]
+        captured = [name for name in read_by(self.ops[first:]) if name not in inside]
         return tuple(dict.fromkeys(results + captured))
 
     def check(self, outputs: list[str]) -> None:

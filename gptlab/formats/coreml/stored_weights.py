@@ -11,7 +11,7 @@ from gptlab.compress.drift import Match, Original, allowance, is_rounding_of
 from gptlab.compress.rounding import Packed, Weight, restored
 from gptlab.formats.coreml.blobs import WeightFiles
 from gptlab.formats.weights import originals
-from gptlab.graph import BITS, Function, Op, Program
+from gptlab.graph import BITS, Function, Op, Program, read_by
 from gptlab.graph.forward import StoredMatrix
 from gptlab.models import Model, oracle
 from gptlab.spec import Module
@@ -28,12 +28,14 @@ def match(program: Program, model: Model | Module) -> Match:
     unnamed += [original.values for original in named.values()]
     unnamed += [tensor.T for tensor in unnamed if tensor.ndim == 2]
     request = program.request
-    is_own = request is not None and request.options.graph == "own"
-    is_traced = request is not None and request.options.graph == "traced" and bool(named)
+    graph = request.options.graph if request else None
+    is_own = graph == "own"
+    is_traced = graph == "traced" and bool(named)
     for name, stored, bits, is_used_by_layer in _stored_weights(program):
         is_compressed = bits < 16
-        if is_own and name in named:
-            candidates = [named[name].values]
+        original = named.get(name) if is_own else None
+        if original:
+            candidates = [original.values]
         elif is_compressed or (is_traced and is_used_by_layer):
             candidates = unnamed
         else:
@@ -43,8 +45,7 @@ def match(program: Program, model: Model | Module) -> Match:
         limit = allowance(bits, bool(request and request.is_calibrated))
         if nearest is not None and is_rounding_of(stored, nearest, limit):
             if is_compressed:
-                original = named[name] if is_own and name in named else Original(nearest)
-                found.rounded.append((stored, original))
+                found.rounded.append((stored, original or Original(nearest)))
         elif is_own or (is_used_by_layer and not _may_be_folded(stored, candidates)):
             found.wrong.append(name)
         elif is_compressed:
@@ -67,8 +68,8 @@ def _stored_weights(program: Program) -> Iterator[tuple[str, Weight, int, bool]]
     seen = set()
     for function in program.functions.values():
         values = files.constants(function)
-        of_layers = {name for op in function.ops if op.type in LAYERS for name in op.reads}
-        for name in dict.fromkeys(name for op in function.ops for name in op.reads):
+        of_layers = set(read_by(function.ops_of(*LAYERS)))
+        for name in read_by(function.ops):
             if len(getattr(values.get(name), "shape", ())) < 2:
                 continue
             decoder = function.decoders.get(name)

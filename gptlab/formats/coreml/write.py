@@ -19,13 +19,12 @@ from gptlab.compress import rounding, schemes
 from gptlab.errors import refusing
 from gptlab.formats import modules
 from gptlab.formats.weights import ModelWeights
-from gptlab.graph.builder import Var
+from gptlab.graph.builder import FLOATS, Var
 from gptlab.graph.forward import CACHE, Forward
 from gptlab.spec import LOGITS, InputSpec, Layout, Range, Request, stamps
 
 Operands = dict[str, Any]
 WEIGHTS_FOLDER = "Data/com.apple.CoreML/weights"
-PRECISIONS = {"fp16": ct.precision.FLOAT16, "fp32": ct.precision.FLOAT32}
 FAILURES = (RuntimeError, ValueError, TypeError, AssertionError)
 LAYERS = {"linear": "weight", "matmul": "y", "gather": "x", "conv": "weight"}
 
@@ -123,7 +122,7 @@ def _from_trace(request: Request, layout: Layout) -> Any:
             inputs=[_tensor_type(spec) for spec in layout.inputs],
             outputs=[ct.TensorType(name=name) for name in outputs],
             minimum_deployment_target=ct.target[options.target],
-            compute_precision=PRECISIONS[str(options.precision)],
+            compute_precision=ct.precision(FLOATS[str(options.precision)]),
             skip_model_load=True,
         )
     return _compress_module(model, options.weights) if options.weights else model
@@ -135,13 +134,12 @@ def _save(model: Any, request: Request, layout: Layout, path: Path) -> None:
 
 
 def _tensor_type(spec: InputSpec) -> ct.TensorType:
-    sizes = spec.shape or ()
     if spec.enumerated:
         shape = ct.EnumeratedShapes(list(map(list, spec.enumerated)), list(spec.default))
     else:
         shape = [
             ct.RangeDim(size.lower, size.upper, size.default) if isinstance(size, Range) else size
-            for size in sizes
+            for size in spec.shape or ()
         ]
     return ct.TensorType(spec.name, shape, np.dtype(spec.dtype.replace("int64", "int32")).type)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gptlab.files import MB, megabytes
 from gptlab.formats.coreml.audit import Cases
-from gptlab.graph import Function, Op, Var, count_bytes
+from gptlab.graph import Function, Op, Var, count_bytes, read_by
 
 MAX_RANK = 5
 MAX_LINEAR_RANK = 4
@@ -82,7 +82,7 @@ def long_argmaxes(function: Function) -> Cases:
 
 
 def offset_slices(function: Function) -> Cases:
-    used = {*function.outputs, *(name for op in function.run_time_ops for name in op.reads)}
+    used = {*function.outputs, *read_by(function.run_time_ops)}
     for op in function.run_time_ops:
         if op.type not in ("split", *SLICES):
             continue

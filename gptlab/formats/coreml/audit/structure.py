@@ -11,7 +11,7 @@ from gptlab.files import MB, megabytes
 from gptlab.formats.coreml.audit import Cases
 from gptlab.formats.coreml.blobs import WeightFiles
 from gptlab.formats.coreml.planner import infer
-from gptlab.graph import Function, Program, Var, count_bytes
+from gptlab.graph import Function, Program, Var, count_bytes, read_by
 from gptlab.graph.plan import liveness
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, InputSpec, describe, largest_shapes
 
@@ -69,8 +69,8 @@ def all_logits(function: Function) -> Cases:
     inputs = largest_shapes(function.inputs, UNBOUNDED_LENGTH)[0]
     lengths = [inputs[spec.name][-1:] for spec in function.inputs if spec.dtype.startswith("int")]
     shapes = _largest_shapes(function)
-    lookup = next((op for op in function.ops if op.type == "gather"), None)
-    embedded = (lookup and lookup.outputs[0].shape) or (0,)
+    lookups = function.ops_of("gather")
+    embedded = (lookups and lookups[0].outputs[0].shape) or (0,)
     # Classes are many, and outnumber the embedding's width, which hidden states would have.
     least_classes = max(MANY_CLASSES, (embedded[-1] or 0) + 1)
     for var in (var for op in function.ops for var in op.outputs if var.name in function.outputs):
@@ -81,8 +81,8 @@ def all_logits(function: Function) -> Cases:
 
 
 def fp32_copies(function: Function) -> Cases:
-    for op in function.ops:
-        if op.type == "cast" and op.name in function.outputs:
+    for op in function.ops_of("cast"):
+        if op.name in function.outputs:
             var = op.outputs[0]
             source = function.variables.get(op.reads[-1])
             if source and (source.dtype, var.dtype) == ("float16", "float32"):
@@ -95,8 +95,7 @@ def fp32_copies_on_ios15(function: Function) -> Cases:
 
 
 def unwritten_states(function: Function) -> Cases:
-    writes = [op for op in function.ops if op.type == "write_state"]
-    written = {name for op in writes for name in op.inputs.get("input", ())}
+    written = {function.operand(op, "input").name for op in function.ops_of("write_state")}
     if unwritten := [state.name for state in function.states if state.name not in written]:
         yield ", ".join(unwritten)
 
@@ -119,8 +118,8 @@ def _planned_size(var: Var, shape: tuple[int, ...]) -> str:
 def uncompressed(program: Program) -> Cases:
     """Only a layer's weights count: a mask, or a table of positions, is better left exact."""
     for function in (each for each in program.functions.values() if each.compressed):
-        used = {name for op in function.ops if op.type in LAYERS for name in op.reads}
-        for table in (function.operand(op, "x") for op in function.ops if op.type == "gather"):
+        used = set(read_by(function.ops_of(*LAYERS)))
+        for table in (function.operand(op, "x") for op in function.ops_of("gather")):
             if (table.shape or ())[:1] == (program.layout.length(),):
                 used.discard(table.name)
         total = sum(constant.nbytes for constant in function.constants.values())
@@ -165,7 +164,7 @@ def _readable_constants(program: Program) -> Cases:
     """Yield each constant once, after its name and the names that its function computes with."""
     seen = set()
     for function in program.functions.values():
-        used = {name for op in function.ops if op.type != "clip" for name in op.reads}
+        used = set(read_by(op for op in function.ops if op.type != "clip"))
         for name, constant in function.constants.items():
             if not constant.blob or (constant.blob not in seen and constant.blob[0].exists()):
                 seen.add(constant.blob)
