@@ -316,7 +316,7 @@ def _model_file(path: Path) -> Path:
     if not manifest.exists():
         raise GptlabError(f"{path} has no Manifest.json: pass the .mlpackage folder itself.")
     try:
-        listing = json.loads(files.read_text(manifest, limit_mb=1))
+        listing = json.loads(files.read_bytes(manifest, limit_mb=1))
         root = listing["itemInfoEntries"][listing["rootModelIdentifier"]]["path"]
         return inside(path, path / "Data" / root)
     except (ValueError, LookupError, TypeError, RecursionError):
