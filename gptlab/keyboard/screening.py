@@ -47,7 +47,7 @@ def screen(messages: list[str]) -> Screened:
         reason = _why_private(unspaced)
         return [places[form] for form in ([GAP] if reason else SYMBOL.findall(unspaced))], reason
 
-    for message, is_secret in _with_secrets_marked(messages):
+    for message, is_secret in _with_secrets_marked(list(map(straightened, messages))):
         start = len(sequence)
         sequence.append(places[START])
         if is_secret:
@@ -61,6 +61,13 @@ def screen(messages: list[str]) -> Screened:
         lengths.append(len(sequence) - start)
     owners = np.repeat(np.array(list(map(fingerprint, messages)), np.uint32), lengths)
     return Screened(list(places), np.frombuffer(sequence, np.int32), owners, kept_back)
+
+
+def public_words(messages: list[str]) -> Counter[str]:
+    """Count what lies between spaces, with the space before it, unless it may be a secret."""
+    public = (message for message, is_secret in _with_secrets_marked(messages) if not is_secret)
+    counts = Counter(word for message in public for word in SPACED.findall(message))
+    return Counter({word: uses for word, uses in counts.items() if not _why_private(word.strip())})
 
 
 def fingerprint(message: str) -> int:
@@ -77,7 +84,7 @@ def _why_private(unspaced: str) -> str | None:
 def _with_secrets_marked(messages: list[str]) -> Iterator[tuple[str, bool]]:
     """A secret may also be the next message, after "What is the password?" or "The PIN is"."""
     is_awaited = False
-    for message in map(straightened, messages):
+    for message in messages:
         plain = _plain(message)
         cue = _cues().search(plain)
         yield message, is_awaited or bool(cue)

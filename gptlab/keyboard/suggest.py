@@ -10,7 +10,8 @@ from gptlab.keyboard.table import WordTable
 from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, search_of
 from gptlab.predict.word_search import MOST_WORDS
-from gptlab.text.blocking import Blocking
+from gptlab.text.blocking import Blocking, word_list
+from gptlab.text.cursor import cursor_in
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,14 @@ class Suggesting:
         start: str | None = None,
     ) -> "Suggesting":
         require_lexicon(lexicon)
-        blocking = Blocking.of(blocked, allow_offensive)
-        return cls(blocking, lexicon._without(blocking) if lexicon else None, start)
+        own = word_list("blocked", blocked)
+        blocking = Blocking.of(own, allow_offensive)
+        if not lexicon:
+            return cls(blocking, None, start)
+        # The table loses the user's words, so an app needs no trace of them. But a compound could
+        # still be put together from its parts.
+        compounds = [word for word in own if cursor_in(word).head]
+        return cls(Blocking.of(compounds, allow_offensive), lexicon._without(blocking), start)
 
     def next_words(
         self, model: Model, package: "AnyPath | Loaded", text: str, count: int = 3

@@ -9,7 +9,7 @@ from typing import Any
 
 from gptlab import files, folders, workers
 from gptlab.errors import GptlabError, whole_number
-from gptlab.keyboard import corpus
+from gptlab.keyboard import corpus, screening
 from gptlab.models import Model, cards, from_pretrained, read_config, require_model
 from gptlab.text import prompts, words
 from gptlab.text.cursor import straightened
@@ -18,7 +18,6 @@ RECORD = "gptlab-trim.json"
 LEAST_WORDS = 20
 TOKEN_IDS = re.compile("_token_id$|suppress_tokens$")  # a config's keys for one id, or a list
 STALE = re.compile("_ids$|sequence_bias|_name_or_path")  # for sequences of ids, or the old model
-WORD = re.compile(r" ?\S+")
 
 
 def trim(
@@ -47,7 +46,7 @@ def trim(
         backend.no_padding()
         saved = json.loads(backend.to_str())
         kept = _required(model, tokenizer, saved, vocab_size)
-        counts = Counter(word for message in messages for word in WORD.findall(message))
+        counts = screening.public_words(messages)  # a rare token would give a secret away
         # A keyboard reads a curly apostrophe as a straight one, so both forms count.
         forms = Counter(map(straightened, counts.elements()))
         forms |= counts
@@ -60,7 +59,7 @@ def trim(
             _write_tokenizer(tokenizer, saved, numbers, written.draft)
             _write_model(model, numbers, written.draft)
     same = sum(count for word, count in counts.items() if kept.issuperset(tokens[word]))
-    spelt = f"{same / counts.total():.1%} of your words keep the same tokens"
+    spelt = f"{same / max(1, counts.total()):.1%} of your words keep the same tokens"
     print(f"Kept {len(kept):,} of {model.vocab_size:,} tokens: {spelt}.")
     return from_pretrained(folder)
 

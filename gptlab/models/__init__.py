@@ -25,7 +25,7 @@ FAMILIES: tuple[type[Model], ...] = get_args(AnyFamily)
 def from_pretrained(source: AnyPath) -> Model:
     """Read a model from a hub name or a folder. A bare `config.json` gives random weights.
 
-    Only the config is read now. Weights are fetched when first needed; remote code never is.
+    A hub model's weights are fetched when first needed; remote code never is.
     """
     config, checkpoint = locate(source)
     for family in FAMILIES:

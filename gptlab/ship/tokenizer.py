@@ -16,7 +16,6 @@ from gptlab.keyboard import dictionary
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model, read_config
 from gptlab.text import bpe, chat, prompts
-from gptlab.text.blocking import Blocking
 from gptlab.text.tables import string_table
 from gptlab.text.words import Vocabulary, vocabulary_of
 
@@ -63,8 +62,8 @@ def write_search(
     """Write the tables of Swift's `WordSearch`. `language` is that of the lexicon's dictionary."""
     folder, words = draft / FOR_SWIFT, suggesting.words
     pieces = zip(vocabulary.pieces.keys, vocabulary.pieces.tokens, strict=True)
-    blocking = Blocking(()) if words else suggesting.blocking  # a lexicon has no blocked word left
-    save_file(string_table("pieces", pieces) | blocking.tables(), folder / "pieces.safetensors")
+    tables = string_table("pieces", pieces) | suggesting.blocking.tables()
+    save_file(tables, folder / "pieces.safetensors")
     if words:
         save_file(words.arrays(vocabulary), draft / LEXICON)
     if language:

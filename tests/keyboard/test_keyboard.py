@@ -136,6 +136,8 @@ def test_blocked_adds_to_the_default_list(offer, lexicon):
     assert offered(allow_offensive=True) == ["shit"]
     assert offered() == offered(blocked=[]) == ["see"]
     assert offered(blocked=["SEE", "sa*"]) == ["step"]
+    assert offer(lexicon, "half-giraff", blocked=["half-giraffe"]) == ["half-giraffes"]
+    assert offer(lexicon, "shit-") == []
     with refused("a list of words"):
         offered(blocked="shit")
 

@@ -117,3 +117,13 @@ def test_a_folder_in_use_loses_nothing(model, tmp_path):
     assert contents(tmp_path) == before
     assert gl.trim(model, LINES, tmp_path, 300, overwrite=True).vocab_size == 300
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_a_secret_keeps_no_token(model, tmp_path):
+    public = "in the end " * 9
+    secrets = [f"my password is {LINES[0]}", "1234 1234", "world@rain.example"]
+    plain, mixed = (
+        gl.trim(model, text, tmp_path / name, 300).tokenizer().get_vocab()
+        for name, text in (("plain", [public]), ("mixed", [public, *secrets]))
+    )
+    assert plain == mixed

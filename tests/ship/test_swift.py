@@ -77,7 +77,7 @@ def test_its_words_are_pythons_on_odd_texts(app, model, package):
     assert found == python_words(model, package, texts) and sum(map(len, found)) > len(texts)
 
 
-BLOCKED = ["THE", "w*", "café", "a.d", "(x", "#", "*n", "t*e*r"]
+BLOCKED = ["THE", "w*", "café", "a.d", "(x", "#", "*n", "t*e*r", "a-b-this"]
 
 
 @pytest.mark.parametrize("options", [{}, {"allow_offensive": True}, {"blocked": BLOCKED}], ids=str)
