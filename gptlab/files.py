@@ -25,10 +25,11 @@ NOTEBOOKS = _ROOT / "notebooks"
 # Unicode, and the code pages of Windows.
 ENCODINGS = [
     *"ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32".split(),
-    *"cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp932 cp949 gb18030 big5hkscs".split(),
+    *"cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp1257".split(),
+    *"cp874 cp932 cp949 gb18030 big5hkscs".split(),
 ]
 # Logs hold colour codes and padding, which would make chardet take them for binary files.
-NOT_TEXT = re.compile(rb"[\x1a\x1b]|\0\0\0\0+")
+NOT_TEXT = re.compile(rb"[\x01-\x08\x1a\x1b]|\0\0\0\0+")
 UNASSIGNED = re.compile("[\ue000-\uf8ff]")
 FORMULA_SIGNS = ("=", "+", "-", "@")
 LFS_POINTER = b"version https://git-lfs"
@@ -94,7 +95,8 @@ def decode(data: bytes, name: str) -> str:
     )
     text = data.decode(found["encoding"] or "ascii", errors="replace")
     # An array of floats can pass for UTF-16, with many characters that mean nothing.
-    if not found["encoding"] or len(UNASSIGNED.findall(text, 0, 10_000)) > 100:
+    is_noise = b"\0" in data[:10_000] and len(UNASSIGNED.findall(text, 0, 10_000)) > 100
+    if not found["encoding"] or is_noise:
         raise GptlabError(f"{name} is a binary file, or in another encoding: save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\x1a")
 

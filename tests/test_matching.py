@@ -43,6 +43,11 @@ def test_a_package_is_used_only_with_the_model_that_it_was_made_from(model, tmp_
             call(package)
 
 
+def test_random_weights_are_not_a_checkpoints(model):
+    with refused("differs in its weights"):
+        gl.next_words(model, gl.convert(model.replace(checkpoint=None), gl.Static(8)), "The")
+
+
 def test_a_tokenizer_may_be_added_after_converting(model, tmp_path):
     bare = checkpoint(tmp_path / "bare", "llama", vocab_size=model.vocab_size)
     package = gl.convert(bare, gl.Static(8))

@@ -94,6 +94,9 @@ def _calibration_text(model: Model | Module, chosen: dict[str, Any]) -> Any:
     if isinstance(text, os.PathLike) or not isinstance(text, Iterable):
         raise GptlabError(f"calibration takes the text itself, not a {type(text).__name__}.")
     if not isinstance(text, str):
+        text = list(text)
+        if any(isinstance(part, str) for part in text):
+            raise GptlabError("calibration takes one string, or ids: join the strings first.")
         text = tuple(whole_number("Each id of the calibration text", token, 0) for token in text)
     if not (text.strip() if isinstance(text, str) else text):
         raise GptlabError("The calibration text is empty: give some pages, or leave it unset.")

@@ -43,7 +43,7 @@ def _read(text: Text) -> list[str]:
         raise GptlabError(f"The text is over the limit of {LIMIT_MB} MB: use a part of it.")
     if isinstance(text, str):
         return exports.read(text, "The text")
-    return exports.whatsapp("\n".join(parts).splitlines()) or parts
+    return exports.whatsapp("\n".join(parts).strip().splitlines()) or parts
 
 
 def hold_out(text: Text) -> tuple[list[str], list[str]]:

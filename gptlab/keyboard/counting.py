@@ -6,7 +6,7 @@ import numpy as np
 
 from gptlab.errors import GptlabError
 from gptlab.keyboard.dictionary import Dictionary
-from gptlab.keyboard.screening import DIGIT, Screened
+from gptlab.keyboard.screening import Screened
 from gptlab.keyboard.spelling import CAPITAL, LOWER, USUAL, Alphabet
 from gptlab.keyboard.table import (
     BITS,
@@ -17,7 +17,7 @@ from gptlab.keyboard.table import (
     key_of,
     numbers_in,
 )
-from gptlab.text.cursor import WORD
+from gptlab.text.cursor import DIGIT, WORD
 
 LEAST_MESSAGES = 3  # that a phrase must be in
 DISCOUNT = 0.75  # taken from each phrase's count, for the words that never followed
@@ -78,7 +78,7 @@ class Counting:
         found = dict(zip(self.symbols, map(self.alphabet.lower, forms), strict=True))
         found |= self.dictionary.spellings if self.dictionary else {}
         for place in np.argsort(inside, kind="stable"):
-            is_odd = sum(map(str.isupper, forms[place])) > 1 and spread[place] < LEAST_MESSAGES
+            is_odd = any(map(str.isupper, forms[place][1:])) and spread[place] < LEAST_MESSAGES
             if inside[place] and not is_odd:
                 found[self.symbols[place]] = forms[place]
         found |= self.allowed

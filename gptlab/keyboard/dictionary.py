@@ -27,6 +27,8 @@ COMMON_WORDS = 30_000  # that every lexicon has, whatever its text
 LEAST_COVERED = 0.65  # of a text's words, by its language
 SURELY_COVERED = 0.9  # then no other language is tried
 LIMIT_MB = 64
+LOAN_WORD_COUNT = 2000  # which is about that of "cafeteria"
+PRONOUNS = ("I", "I'm", "I'll", "I've", "I'd")
 ELIDED = regex.compile(f"^{ELISION}")
 ENTRY = regex.compile(rf"^[^\w#\n]*(?=\pL)({WORD.pattern})(?:[^\w\n]+(\d{{1,15}}))?", regex.M)
 CREDIT = f"""The words and counts in lexicon.safetensors come in part from the dictionaries of
@@ -95,9 +97,11 @@ def _refusal(cause: str) -> GptlabError:
 def _of_language(language: str) -> Dictionary:
     file = resources.files("spellchecker") / "resources" / f"{language}.json.gz"
     counts = json.loads(gzip.decompress(file.read_bytes()))
-    # The lists are all in lower case.
-    pronouns = "I I'm I'll I've I'd".split() if language == "en" else []
-    return Dictionary(counts, {folded(word): word for word in pronouns}, language)
+    if language != "en":
+        return Dictionary(counts, language=language)
+    # The English list is all in lower case, and it has no counts for words such as "café".
+    counts |= {word: LOAN_WORD_COUNT for word in counts if not word.isascii()}
+    return Dictionary(counts, {folded(word): word for word in PRONOUNS}, language)
 
 
 def _own(text: str, alphabet: Alphabet) -> Dictionary:

@@ -20,12 +20,14 @@ DATE = r"\d{1,4}[./-] ?\d{1,2}[./-] ?\d{1,4}"
 CLOCK = r"\d{1,2}[:.]\d\d"
 # iOS writes "[31/12/2026, 09:41:05] Ann: Hello", and Android "12/31/26, 9:41 AM - Ann: Hello".
 MOMENT = rf"(?:{DATE}\D{{1,12}}{CLOCK}|{CLOCK}\S*\D{{1,8}}{DATE})"
-WHATSAPP = re.compile(rf"\W?(?:\[{MOMENT}[^\]]{{0,16}}\]|{MOMENT}.{{0,16}}? [-–]) (.*)")
-# WhatsApp's own words. iOS puts a mark of direction before all of them, in any language.
+STAMP = rf"\W?(?:\[{MOMENT}[^\]]{{0,16}}\]|{MOMENT}.{{0,16}}? [-–]) "
+WHATSAPP = re.compile(rf'{STAMP}(?:[^:"“]{{1,80}}: (?P<text>.*))?')
+# WhatsApp's own words. iOS puts a left-to-right mark before them.
 NOT_TYPED = re.compile(
-    r"""(?x) [\u200e\u200f].* | <[^<>]+>$ | ^\S+\.\w{3,4}[ ]\([^()]+\)$
-      | ^(null | POLL: | OPTION:.* | location:.* | Missed[ ](voice|video)[ ]call
-          | This[ ]message[ ]was[ ]deleted | You[ ]deleted[ ]this[ ]message)\.?$"""
+    r"""(?x) \u200e.* | \u200f | <[^<>]+>$ | ^\S+\.\w{3,4}[ ]\([^()]+\)$
+      | ^(null | POLL: | OPTION:.* | location:.* | live[ ]location[ ]shared
+          | Missed[ ](voice|video)[ ]call | This[ ]message[ ]was[ ]deleted
+          | You[ ]deleted[ ]this[ ]message)\.?$"""
 )
 # What a file is, if it starts like this.
 BY_START = {
@@ -35,11 +37,12 @@ BY_START = {
     r"\{\\rtf": "rich text",
     r"BEGIN:V": "contacts or a calendar",
 }
-# What a file is, if two in five of its lines are like this.
-BY_LINES = {
-    rf"(\S+ )?[\[(]?({DATE}|\d\d?:\d\d)\S*[\s\])]": "a log, with a time on each message",
-    r"[^\s,;]+[\s,;]+\d+$": "a list of words with counts, which dictionary= takes",
-}
+# What a file is, if so large a share of its lines are like this.
+BY_LINES = [
+    (0.4, rf"(\S+ )?[\[(]?({DATE}|\d\d?:\d\d)\S*[\s\])]", "a log, with a time on each message"),
+    (0.8, r"[^\s,;]+[\s,;]+\d+$", "a list of words with counts, which dictionary= takes"),
+    (0.8, r"[A-Z][\w .]{0,24}: ", "a transcript, with a name on each message"),
+]
 
 
 def read_file(path: Path, limit_mb: int) -> list[str]:
@@ -61,8 +64,8 @@ def read(text: str, name: str, suffix: str = "") -> list[str]:
     kinds = [kind for start, kind in BY_START.items() if re.match(start, text[:4000])]
     if not kinds and (separator := _separator(sample, suffix)):
         return _from_table(text, name, separator)
-    for pattern, kind in BY_LINES.items():
-        if sum(bool(re.match(pattern, line)) for line in sample) > max(2, 0.4 * len(sample)):
+    for share, pattern, kind in BY_LINES:
+        if sum(bool(re.match(pattern, line)) for line in sample) > max(2, share * len(sample)):
             kinds.append(kind)
     if kinds:
         raise GptlabError(f"{name} looks like {kinds[0]}: {AS_A_LIST}.")
@@ -71,15 +74,16 @@ def read(text: str, name: str, suffix: str = "") -> list[str]:
 
 def whatsapp(lines: list[str]) -> list[str]:
     """The messages of a WhatsApp export, or none if the lines are not one."""
-    if not any(map(WHATSAPP.match, lines[:5])):
+    openings = list(map(WHATSAPP.match, lines[:SAMPLE_LINES]))
+    if not (openings and openings[0] and any(each and each["text"] for each in openings)):
         return []
-    messages = [""]
+    messages: list[list[str]] = []
     for line in lines:
         if opening := WHATSAPP.match(line):
-            _sender, _, line = opening[1].partition(": ")  # a notice has no sender, and no text
-            messages.append("")
-        messages[-1] += " " + NOT_TYPED.sub("", line.strip())
-    return messages[1:]
+            line = opening["text"] or ""  # a notice has no sender, and so no text
+            messages.append([])
+        messages[-1].append(NOT_TYPED.sub("", line.strip()))
+    return list(map(" ".join, messages))
 
 
 def _from_json(text: str, name: str) -> list[str]:
@@ -104,10 +108,12 @@ def _texts_in(value: Any, is_text: bool = True) -> Iterator[str]:
             yield from _texts_in(item, is_text)
     elif isinstance(value, dict):
         field = _text_field([key for key in value if isinstance(value[key], str | list)])
-        if field:  # Telegram cuts a formatted message into a list of pieces
-            yield "".join(_texts_in(value[field]))
-        else:
-            yield from _texts_in(list(value.values()), is_text=False)
+        texts = _texts_in(value[field]) if field else _texts_in([*value.values()], is_text=False)
+        if field and "sender_name" in value:  # Messenger writes each byte of UTF-8 as a character
+            texts = (text.encode("latin-1", "replace").decode(errors="replace") for text in texts)
+        if field and "from" in value:  # Telegram cuts a formatted message into pieces
+            texts = iter(["".join(texts)])
+        yield from texts
 
 
 def _text_field(names: list[str]) -> str | None:
@@ -116,14 +122,14 @@ def _text_field(names: list[str]) -> str | None:
 
 
 def _separator(sample: list[str], suffix: str) -> str | None:
-    """The separator of a table. In prose, a space follows a comma, and lines have none or many."""
+    """A table's separator. Its signs are even rows, a known heading, and no space after it."""
     for separator in "\t;,|":
-        rows = list(csv.reader((line[:10_000] for line in sample), delimiter=separator))
+        rows = [next(csv.reader([line[:10_000]], delimiter=separator)) for line in sample]
         if not rows or len(rows[0]) < 2:
             continue
         is_regular = len(rows) > 2 and all(len(row) == len(rows[0]) for row in rows)
-        is_table = (is_regular or _text_field(rows[0])) and f"{separator} " not in sample[0]
-        if is_table or suffix in (".csv", ".tsv"):
+        signs = [is_regular, bool(_text_field(rows[0])), f"{separator} " not in sample[0]]
+        if sum(signs) >= 2 or suffix in (".csv", ".tsv"):
             return separator
     return "," if suffix == ".csv" and sample and _text_field([sample[0].strip('"')]) else None
 

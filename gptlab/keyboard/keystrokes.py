@@ -13,7 +13,6 @@ from gptlab.errors import GptlabError, whole_number
 from gptlab.files import AnyPath
 from gptlab.keyboard import corpus
 from gptlab.keyboard.lexicon import Lexicon
-from gptlab.keyboard.screening import fingerprint
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, search_of
@@ -86,7 +85,7 @@ def keystrokes(
 
 def _unseen(messages: list[str], lexicon: Lexicon) -> list[str]:
     """A message that the lexicon has learnt from would flatter it."""
-    unseen = [message for message in messages if fingerprint(message) not in lexicon._messages]
+    unseen = [message for message in messages if not lexicon.has_seen(message)]
     if not any(map(WORD.search, unseen)):
         raise GptlabError("The lexicon was made from this very text: hold some out to judge it on.")
     return unseen

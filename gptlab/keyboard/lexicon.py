@@ -6,19 +6,31 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from gptlab import workers
+from gptlab import views, workers
 from gptlab.errors import GptlabError
 from gptlab.files import megabytes
 from gptlab.keyboard import corpus, screening
 from gptlab.keyboard.counting import LEAST_MESSAGES, Counting
 from gptlab.keyboard.dictionary import Choice, choose
 from gptlab.keyboard.spelling import Alphabet
-from gptlab.keyboard.table import START, WordTable
+from gptlab.keyboard.table import START
 from gptlab.text.blocking import Blocking, word_list
-from gptlab.text.cursor import WORD, straightened
+from gptlab.text.cursor import DIGIT, WORD, straightened
 
 MOST_LEFT_OUT = 1000
 TOO_RARE = f"it is in fewer than {LEAST_MESSAGES} different messages"
+
+
+class LeftOut(pd.DataFrame):
+    """It may hold the user's secrets, so a report of the notebook leaves it out."""
+
+    @property
+    def _constructor(self) -> type["LeftOut"]:
+        return LeftOut
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        note = "The words that were kept back are shown only in the notebook."
+        return views.display.private({}, views.display.block("common.paragraph", note))
 
 
 class Lexicon:
@@ -41,24 +53,24 @@ class Lexicon:
         chosen = choose(dictionary, unvouched, alphabet)
         alphabet = chosen.alphabet if chosen else alphabet
         self.language = chosen.language if chosen else None
-        self._whole = Counting(screened, chosen, own, alphabet).table()
+        self.counts = Counting(screened, chosen, own, alphabet).table()  # with offensive words too
+        self._shipped = self.counts.without(Blocking.of())
+        self.nbytes = self._shipped.nbytes  # the size of its exported tables
         self._messages = set(np.unique(screened.messages).tolist())
         self._words = words
         self._kept_back = screened.kept_back
-        self._kept_back.update((w, screening.HAS_DIGIT) for w in own if screening.DIGIT.search(w))
+        self._kept_back.update((w, screening.HAS_DIGIT) for w in own if DIGIT.search(w))
         self._has_dictionary = chosen is not None
 
-    @property
-    def nbytes(self) -> int:
-        """The size of its exported tables."""
-        return self._without(Blocking.of()).nbytes
+    def has_seen(self, message: str) -> bool:
+        return screening.fingerprint(message) in self._messages
 
     def table(self) -> pd.DataFrame:
         """Every phrase and then every word that would ship, the likeliest first.
 
         A phrase's `chance` is that of its last word after the others. "^" starts a message.
         """
-        table = self._without(Blocking.of())
+        table = self._shipped
         names = np.array(
             ["", *("^" if each == START else each for each in table.spellings)], object
         )
@@ -75,28 +87,25 @@ class Lexicon:
 
     def left_out(self) -> pd.DataFrame:
         """The commonest words of the text that would not ship, and why."""
-        blocking, symbol = Blocking.of(), self._whole.alphabet.symbol
-        shipped = set(map(symbol, self._without(blocking).spellings))
+        symbol = self.counts.alphabet.symbol
+        shipped = set(map(symbol, self._shipped.spellings))
         found = Counter[tuple[str, str]]()
         for form, uses in self._words.items():
             if symbol(form) not in shipped:
-                found[symbol(form), self._why_not(form, blocking)] += uses
+                found[symbol(form), self._why_not(form)] += uses
         for (form, reason), uses in self._kept_back.items():
             if symbol(form) not in shipped:
                 found[form, reason] += uses
         rows = [(word, uses, why) for (word, why), uses in found.most_common(MOST_LEFT_OUT)]
-        return pd.DataFrame(rows, columns=["word", "count", "reason"])
+        return LeftOut(rows, columns=["word", "count", "reason"])
 
-    def _why_not(self, word: str, blocking: Blocking) -> str:
-        if blocking.blocks(word):
+    def _why_not(self, word: str) -> str:
+        if Blocking.of().blocks(word):
             return "it is on the list of offensive words"
         return "it is not in the dictionary or in allowed=" if self._has_dictionary else TOO_RARE
 
-    def _without(self, blocking: Blocking) -> WordTable:
-        return self._whole.without(blocking)
-
     def __repr__(self) -> str:
-        table = self._without(Blocking.of())
+        table = self._shipped
         sizes = f"{np.count_nonzero(table.unigrams):,} words and {len(table.keys):,} phrases"
         language = f" ({self.language})" if self.language else ""
         return f"<Lexicon{language} of {sizes}, {megabytes(table.nbytes)}>"

@@ -13,12 +13,18 @@ import regex
 
 from gptlab.files import DATA, words_in
 from gptlab.keyboard.table import START, SYMBOL
-from gptlab.text.cursor import ADDRESS, WORD, folded, straightened
+from gptlab.text.cursor import ADDRESS, DIGIT, WORD, folded, straightened
 
 GAP = ""  # no phrase crosses it
-STREETS = "street|st|road|rd|avenue|ave|lane|ln|drive|dr|court|place|square|boulevard|blvd"
-STREET = regex.compile(rf"(?i)(?<!\S)\d\S{{0,8}} (?:\S+ ){{1,3}}(?:{STREETS})\b\S*")
-DIGIT = regex.compile(r"\pN")
+STREETS = """
+    street st road rd avenue ave lane ln drive dr court close place square boulevard blvd way terrace
+    crescent gardens
+""".split()
+# A house's number and its street, and then all the rest, which may be its town.
+STREET = regex.compile(r"(?i)(?<!\S)\d\S{0,8} (?:\S+ ){1,3}\L<streets>\b.*", streets=STREETS)
+STATES_IT = regex.compile(r"(?: is|:| ?=) \S")  # as in "my password is ..."
+ANSWERS = 3  # the messages after one that asks for a secret, any of which may give it
+SPACED = regex.compile(r" ?\S+")
 NOT_A_LETTER = regex.compile(r"\PL+")
 
 HAS_DIGIT = "it has a digit"
@@ -47,13 +53,13 @@ def screen(messages: list[str]) -> Screened:
         reason = _why_private(unspaced)
         return [places[form] for form in ([GAP] if reason else SYMBOL.findall(unspaced))], reason
 
-    for message, is_secret in _with_secrets_marked(list(map(straightened, messages))):
+    for message, is_secret in _marked(list(map(straightened, messages))):
         start = len(sequence)
         sequence.append(places[START])
         if is_secret:
             kept_back.update((word, NEAR_SECRET) for word in WORD.findall(message))
             message = ""
-        for unspaced in STREET.sub(lambda street: street[0].replace(" ", "_"), message).split():
+        for unspaced in message.split():
             symbols, reason = read(unspaced)
             sequence.extend(symbols)
             if reason:
@@ -65,7 +71,7 @@ def screen(messages: list[str]) -> Screened:
 
 def public_words(messages: list[str]) -> Counter[str]:
     """Count what lies between spaces, with the space before it, unless it may be a secret."""
-    public = (message for message, is_secret in _with_secrets_marked(messages) if not is_secret)
+    public = (message for message, is_secret in _marked(messages) if not is_secret)
     counts = Counter(word for message in public for word in SPACED.findall(message))
     return Counter({word: uses for word, uses in counts.items() if not _why_private(word.strip())})
 
@@ -81,14 +87,16 @@ def _why_private(unspaced: str) -> str | None:
     return HAS_DIGIT if DIGIT.search(unspaced) else None
 
 
-def _with_secrets_marked(messages: list[str]) -> Iterator[tuple[str, bool]]:
-    """A secret may also be the next message, after "What is the password?" or "The PIN is"."""
-    is_awaited = False
+def _marked(messages: list[str]) -> Iterator[tuple[str, bool]]:
+    """Yield each message, with any street address as one piece, and whether it may be a secret."""
+    awaited = 0
     for message in messages:
         plain = _plain(message)
-        cue = _cues().search(plain)
-        yield message, is_awaited or bool(cue)
-        is_awaited = bool(cue) and (len(plain[cue.end() :].split()) < 3 or plain[-1] in "?:")
+        cues = list(_cues().finditer(plain))
+        joined = STREET.sub(lambda street: street[0].replace(" ", "_"), message)
+        yield joined, bool(cues) or awaited > 0
+        is_asking = cues and not STATES_IT.match(plain, cues[-1].end())
+        awaited = ANSWERS if is_asking else awaited - 1
 
 
 @functools.cache

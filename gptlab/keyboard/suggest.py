@@ -11,7 +11,7 @@ from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, search_of
 from gptlab.predict.word_search import MOST_WORDS
 from gptlab.text.blocking import Blocking, word_list
-from gptlab.text.cursor import cursor_in
+from gptlab.text.cursor import is_compound
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Suggesting:
             return cls(blocking, None, start)
         # The table loses the user's words, so an app needs no trace of them. But a compound could
         # still be put together from its parts.
-        compounds = [word for word in own if cursor_in(word).head]
-        return cls(Blocking.of(compounds, allow_offensive), lexicon._without(blocking), start)
+        compounds = [word for word in own if is_compound(word)]
+        return cls(Blocking.of(compounds, allow_offensive), lexicon.counts.without(blocking), start)
 
     def next_words(
         self, model: Model, package: "AnyPath | Loaded", text: str, count: int = 3

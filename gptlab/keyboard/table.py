@@ -25,7 +25,6 @@ SENTENCE_ENDS = (START, ".", "?", "!")
 BITS = 21  # of a symbol's number, so that three fit one key
 MOST_SYMBOLS = 2**BITS - 1
 CONTEXT_CHARACTERS = 100
-LAST = 1e-300  # a score below that of any word
 FORMS = 4  # of a word for the model: with a space before it and without, each in two cases
 
 
@@ -65,15 +64,17 @@ class WordTable:
             for form in range(FORMS // 2 if cursor.is_after_space else FORMS):
                 scores += next_tokens[tokens[:, form]] * shares[:, form]
         opens_sentence = self.capitalises and context[-1] in SENTENCE_ENDS
+        spare = []  # what is typed already saves no key, so it comes last
         while scores.any():
             place = int(scores.argmax())
             spelling = self.spellings[start + place]
             word = self.alphabet.written(spelling, cases[place], typed, opens_sentence)
             scores[place] = 0
-            if word == typed and scores.any():
-                scores[place] = LAST  # it saves no key, so it takes only a spare place
+            if word == typed:
+                spare = [word]
             elif self.alphabet.has_marks_of(spelling, typed):
                 yield word
+        yield from spare
 
     @functools.lru_cache(4)  # noqa: B019 (it keeps only the last few tables alive)
     def without(self, blocking: Blocking) -> "WordTable":

@@ -16,7 +16,7 @@ MACHINE = re.compile(r"[^(]+, threads: \d+")
 DEVICE = re.compile(
     r"""(?ix)
     \b(?: iPhone | iPad | iPod | Pixel | Galaxy | MacBook | iMac | Mac | simulator | emulator
-        | x86_64 | arm64(?=[ ]Version) )
+        | OnePlus | Xiaomi | Redmi | SM-\w\d{3}\w* | x86_64 | arm64(?=[ ]Version) )
     (?: \d+,\d+ | [ ]?[ASM]?\d\d?[aes]?\b | [ ](?:Pro|Max|Plus|mini|Air|Ultra|SE|XR|XS|XL)\b )*\b
   | \b(?: iOS | iPadOS | macOS | Android | Version ) [ ]?\d\d?(?:\.\d+)*
     """

@@ -136,7 +136,7 @@ class StudyFile(_Header):
 def write_file(runs: Sequence[Run], path: Path, beside: dict[str, Any] | None = None) -> None:
     """Write the runs, and any fields `beside` them. `json` can write a path that is not UTF-8."""
     own = {"format": FORMAT, "version": VERSION, "runs": list(map(_saved, runs))}
-    fields = own | (beside or {}) | own
+    fields = (beside or {}) | own
     with files.replacing(path) as draft:
         draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
 

@@ -160,7 +160,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
             return self
         source = self.checkpoint.source
         now = self.from_config(self.checkpoint.config(), self.checkpoint.current(), source)
-        if now.decoder != self.decoder:
+        if now.differing_setting(self):
             what = f"The config in {source} has changed since it was read"
             raise GptlabError(f"{what}: call gl.from_pretrained again, and convert that.")
         return structs.replace(self, checkpoint=now.checkpoint)
@@ -173,8 +173,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         """The one check that this model is, by its contents now, the one that `what` came from."""
         now = self.current()
         difference = now.differing_setting(original)
-        if not difference and now.checkpoint and original.checkpoint:
-            difference = now.checkpoint.differing_part(original.checkpoint)
+        if now.checkpoint and original.checkpoint:
+            difference = difference or now.checkpoint.differing_part(original.checkpoint)
+        elif now.checkpoint or original.checkpoint:  # the other's are random
+            difference = difference or "weights"
         if difference:
             cause = f"{what} was made from a model that differs in its {difference} from {self}"
             remedy = "use the model that it was made from, or convert this one again"

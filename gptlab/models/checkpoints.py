@@ -17,6 +17,7 @@ from gptlab.errors import GptlabError, refusing
 from gptlab.models.configs import Config, read_config
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)")
+ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)")
 SAMPLES = 4096  # of each file, for its digest
 SAMPLE_BYTES = 256
 TRAINING = files.read_table("models/checkpoints.toml")
@@ -91,7 +92,8 @@ class Checkpoint(Struct, frozen=True):
             raise GptlabError(f"{what}. Check the network, {HUB_REMEDY}.") from error
 
     def config(self) -> Config:
-        if self.folder and any(Path(self.folder).glob("adapter_*")):  # even beside base weights
+        names = os.listdir(self.folder) if self.folder and os.path.isdir(self.folder) else []
+        if any(map(ADAPTER.fullmatch, names)):  # even beside its base weights
             raise GptlabError(f"{self.folder} holds {TRAINING['adapter']}.")
         if not (path := self.file("config.json")):
             self._refuse_if_recognised()

@@ -26,7 +26,6 @@ from gptlab.ship import swift, tokenizer
 from gptlab.spec import Request
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
 from gptlab.text import prompts
-from gptlab.text.blocking import Blocking
 
 CODE = "Sources/TextPrediction/Code"
 CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
@@ -59,7 +58,7 @@ def export(
     values = _describe(package, request)
     values["lexicon"] = lexicon
     has_search = values["has_tokenizer"] and format.has_swift
-    if suggesting != Suggesting(Blocking.of()) and not has_search:
+    if suggesting != Suggesting.of() and not has_search:  # then an option would do nothing
         what = "Next words are for iOS alone, and need a tokenizer"
         raise GptlabError(f"{what}: leave lexicon=, blocked=, allow_offensive= and start= unset.")
     exporting = workers.progress(f"Exporting {package.path.name}")

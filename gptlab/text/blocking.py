@@ -12,7 +12,7 @@ import regex
 
 from gptlab.errors import GptlabError
 from gptlab.files import DATA, words_in
-from gptlab.text.cursor import ELISION, folded
+from gptlab.text.cursor import DIGIT, ELISION, folded
 from gptlab.text.tables import string_table
 
 BETWEEN_PARTS = regex.compile(f"-|'s$|^{ELISION}")
@@ -26,10 +26,12 @@ class Blocking:
     def of(cls, blocked: Iterable[str] | None = None, allow_offensive: bool = False) -> "Blocking":
         own = word_list("blocked", blocked)
         offensive = () if allow_offensive else words_in(DATA / "blocked_words.txt")
-        return cls((*offensive, *map(folded, own)))
+        return cls((*offensive, *(folded(word) for word in own if not DIGIT.search(word))))
 
     def blocks(self, word: str) -> bool:
-        """A compound is blocked if any of its parts is."""
+        """A compound is blocked if any of its parts is. So is every word with a digit."""
+        if DIGIT.search(word):
+            return True
         whole, pattern = folded(word), _pattern(self.entries)
         return any(pattern.fullmatch(part) for part in {whole, *BETWEEN_PARTS.split(whole)} if part)
 

@@ -8,13 +8,16 @@ INITIAL = r"[\p{L}\p{Nd}]"  # a mark starts no word, and emoji end in marks
 LETTER = r"[\p{L}\p{Nd}\p{Mn}\p{Mc}]"
 JOINER = r"['\-·\u200C\u200D]"  # as in don't, well-known, col·lega, and Persian's compounds
 WORD = regex.compile(f"{INITIAL}(?:{JOINER}?{LETTER})*")
+DIGIT = regex.compile(r"\p{N}")
 TYPED = regex.compile(f"{WORD.pattern}{JOINER}?")
 # The short words that French, Italian and Catalan join to the next, as in l'école.
 ELISION = r"(?i:[cdjlmnst]|(?:jus|lors|puis)?qu|un|(?:a|da|de|ne|su|que)ll|quest)'"
 HEAD = regex.compile(f"(?:.*-)?(?:{ELISION})?")
 AFTER_ELISION = regex.compile("(?i)[aeiouyhàâäáèéêëíîïòóôöùúûüœ]")
 # These two are for a text with no spaces in it.
-ADDRESS = regex.compile(r"@|\\|^~?/|/.*/|(?i:www)\.|[\p{L}\p{N}]\.(?:\p{Ll}|\p{Lu}\p{Lu}|\p{L}+/)")
+ADDRESS = regex.compile(
+    r"@|\\|^~?/|/.*/|[.:]\p{N}+/|(?i:www)\.|[\p{L}\p{N}]\.(?:\p{Ll}|\p{Lu}\p{Lu}|\p{L}+/)"
+)
 WANTS_SPACE = regex.compile(r"""[^\p{Ps}\p{Pi}\p{Pd}¿¡/"']["'\p{Pi}]*$""")
 
 
@@ -49,6 +52,10 @@ def cursor_in(text: str) -> Cursor:
     rest = text.removesuffix(typed) + gap
     is_in_address = bool(ADDRESS.search(unspaced))
     return Cursor(rest.removesuffix(" "), rest.endswith(" "), typed, gap, is_in_address)
+
+
+def is_compound(word: str) -> bool:
+    return bool(HEAD.match(straightened(word))[0])
 
 
 def straightened(text: str) -> str:

@@ -45,7 +45,8 @@ def test_a_whatsapp_export_gives_the_messages_alone(stamp, tmp_path):
     lines = [
         f"{stamp}Messages and calls are end-to-end encrypted. Tap to learn more.",
         f"{stamp}Tea club: \u200eYou created this group",
-        f"{stamp}Sender One: {FIRST}",
+        f'{stamp}Sender One changed the subject to "Tea: the club"',
+        f"{stamp}Sender One: \u200f{FIRST}",
         f"{stamp}Sender Two: <Media omitted>",
         f"\u200e{stamp}Sender Two: \u200eimage omitted",
         f"{stamp}Sender Two: IMG-20261231-WA0001.jpg (file attached)",
@@ -78,6 +79,13 @@ TABLE = pd.DataFrame({"Sender": "Sender One", "Message": MESSAGES, "Likes": 3})
         (".json", json.dumps(MESSAGES, indent=1)),
         (".json", json.dumps(TELEGRAM, indent=1)),
         (".json", json.dumps({"about": "An export", "chats": {"list": [TELEGRAM]}})),
+        (".json", json.dumps({"text": MESSAGES})),
+        (
+            ".json",
+            json.dumps(
+                [{"sender_name": "One", "content": m.encode().decode("latin-1")} for m in MESSAGES]
+            ),
+        ),
         (".csv", TABLE.to_csv()),
         (".csv", TABLE.to_csv(sep=";", index=False)),
         (".tsv", TABLE.to_csv(sep="\t", index=False)),
@@ -98,6 +106,8 @@ def test_a_table_of_one_column(tmp_path):
         ('{"text": "Hi"}\n{"text": "cut', "not valid JSON"),
         ("ask,answer\nHi,Hello\nBye,Later\n", "is a table"),
         ("the\t500\nof\t300\nand\t200\n", "dictionary="),
+        ("One: Hi\nTwo: Hello\nOne: Bye\n", "a transcript"),
+        ("2026-12-31 09:41:05 - INFO - Hi\n" * 3, "a time on each message"),
         ("the 500\nof 300\nand 200\n", "words with counts"),
         ('<?xml version="1.0"?>\n<smses><sms body="Hi" /></smses>', "XML or HTML"),
         ("From one@example.org Thu Dec 31\nSubject: Tea\n\nHi", "an email or a mailbox"),
@@ -114,6 +124,7 @@ def test_any_other_structured_file_is_named(text, kind, tmp_path):
     "lines",
     [
         ["Well, yes", "No, never", "Maybe, later"],
+        ["12/03/2026 at 10:30 - dentist", "then home", "and tea", "at last"],
         ["Hi, text", "me later", "ok"],
         ["[sighs] fine", "<3 you", "9:30 works for me", "room 12"],
         ['"Tea?" she said', "{shrug}", "From now on, yes"],
@@ -129,6 +140,8 @@ def test_prose_is_not_taken_for_a_format(lines, tmp_path):
         ("cp1250", "Dzień dobry, jak się masz?\nJutro idę do szkoły, a później będę w domu."),
         ("cp1253", "Καλημέρα, τι κάνεις;\nΆντε, θα σε δω αύριο στο σταθμό."),
         ("cp1254", "Günaydın, nasılsın?\nYarın İstanbul'a gidiyorum, sağ ol."),
+        ("cp1257", "Labdien, kā jums klājas?\nRīt es iešu uz skolu, un vēlāk būšu mājās."),
+        ("utf-8", "a bell \x07 and \x01\x02"),
         ("utf-8", "see you → at five ✓\nit is £3 ™"),
     ],
 )

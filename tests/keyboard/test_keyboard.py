@@ -53,6 +53,7 @@ def test_words_follow_their_context_in_its_case(text, wanted, offer, lexicon):
     [
         ("I dont", "don't"),
         ("so im", "I'm"),
+        ("a cafe", "café"),
         ("the cafes", "café's"),
         ("a well-kn", "well-known"),
         ("a half-a-giraff", "half-a-giraffe"),
@@ -66,6 +67,7 @@ def test_english_as_people_type_it(typed, wanted, offer, lexicon):
     ("text", "dictionary", "typed", "wanted"),
     [
         ("We met at the café", "auto", "the cafe", "café"),
+        ("a b", ["Maße", "Masse"], "MASSE", "MASSE"),
         ("Je vais à l'école", "auto", "à l'éc", "l'école"),
         ("Je vais à l'école", "auto", "à lecol", "l'école"),
         ("Je vais à l'école", "fr", "de l’hôpi", "l'hôpital"),
@@ -92,7 +94,15 @@ def test_an_accent_or_an_apostrophe_that_is_typed_must_be_in_the_word(offer):
 
 @pytest.mark.parametrize(
     "text",
-    ["https://example.org/tom", "ann@tom", "see www.tom", "at example.co", "/home/tom", "hi @tom"],
+    [
+        "https://example.org/tom",
+        "ann@tom",
+        "see www.tom",
+        "at example.co",
+        "/home/tom",
+        "hi @tom",
+        "localhost:8080/tom",
+    ],
 )
 def test_nothing_is_offered_inside_an_address(text, offer, lexicon):
     assert offer(lexicon, text) == offer(None, text) == []
@@ -145,6 +155,7 @@ def test_blocked_adds_to_the_default_list(offer, lexicon):
 def test_a_compound_is_blocked_by_its_parts_and_innocent_words_are_spared():
     blocks = Blocking.of(["enfoiré", "Project Falcon", "don"]).blocks
     assert all(map(blocks, "Fucking bastard’s half-ass l'enfoiré falcon".split()))
+    assert blocks("mp3") and Blocking.of(["4821"]) == Blocking.of()  # so no PIN's checksum ships
     assert not any(map(blocks, "class assume scunthorpe cocktail shiitake don't".split()))
 
 

@@ -1,10 +1,13 @@
 """What a lexicon lets through, and what it keeps back."""
 
+import nbformat
 import pytest
+from IPython.core.formatters import DisplayFormatter
 from support import bytes_in, refused, thrice
 
 import gptlab as gl
 from gptlab.fit.exported import FOR_SWIFT
+from gptlab.ui.pages import report
 
 CHAT = thrice("We can meet at the station later.", "Did you see the game last night?")
 
@@ -40,6 +43,12 @@ def test_a_phrase_must_be_in_three_different_messages():
         ["purple river lamp is the passphrase {}"],
         ["what is the wifi password again, and where are you?", "purple river lamp {}"],
         ["the password is", "purple river lamp {}"],
+        ["what is the password for the wifi? 🙏", "one sec", "purple river lamp {}"],
+        ["send me the password when you can", "purple river lamp {}"],
+        ["the password for our house is this one\npurple river lamp {}"],
+        ["the wifi pass is purple river lamp {}"],
+        ["我的密码是 purple river lamp {}"],
+        ["{} it is 12 Oak Way, Purple River"],
         ["la contrasena es purple river lamp {}"],
         ["das WLAN-Passwort: purple river lamp {}"],
         ["{} I live at 12 Purple River Road"],
@@ -68,13 +77,13 @@ def test_what_is_beside_a_password_is_not_counted(messages, offer):
 )
 def test_no_digit_ships_and_nothing_from_an_address(secret, dictionary):
     lexicon = gl.Lexicon([*CHAT, *thrice(f"use {secret} now")], dictionary, allowed=["hunter2"])
-    assert not [each for each in lexicon._whole.spellings if "zepp" in each or not each.isascii()]
-    assert not any(map(str.isdigit, "".join(lexicon._whole.spellings)))
+    assert not [each for each in lexicon.counts.spellings if "zepp" in each or not each.isascii()]
+    assert not any(map(str.isdigit, "".join(lexicon.counts.spellings)))
     assert secret.split()[0] in set(lexicon.left_out().word)
 
 
 def test_a_compound_or_odd_capitals_may_be_a_password():
-    words = shipped(["try purple-river-lamp", "or zEpPeLiN", *thrice("a well-known one")], "word")
+    words = shipped(["try purple-river-lamp", "or zeppeLin", *thrice("a well-known one")], "word")
     assert {"well-known", "zeppelin"} <= words and "purple-river-lamp" not in words
 
 
@@ -93,6 +102,13 @@ def test_what_was_kept_back_says_why():
         ["ann@example.org", 1, "it is in an address"],
         ["blorp", 1, "its message may hold a password"],
     ]
+
+
+def test_a_notebooks_report_leaves_out_what_was_kept_back():
+    shown = gl.Lexicon([*CHAT, "my password is hunter2"]).left_out().head()
+    data, _ = DisplayFormatter().format(shown)
+    (exported,) = report._unpacked(nbformat.v4.new_output("execute_result", data))
+    assert "hunter2" in data["text/html"] and "hunter2" not in str(exported)
 
 
 def test_the_table_is_all_that_is_exported(package, tmp_path):

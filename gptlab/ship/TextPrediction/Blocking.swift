@@ -23,8 +23,9 @@ struct Blocking {
         }
     }
 
-    /// A compound is blocked if any of its parts is.
+    /// A compound is blocked if any of its parts is. So is every word with a digit.
     func blocks(_ word: String) -> Bool {
+        if Pattern.digit.isFound(in: word) { return true }
         let whole = folded(word)
         return ([whole] + Pattern.betweenParts.split(whole)).contains { part in
             let bytes = Array(part.utf8)

@@ -10,13 +10,14 @@ struct Pattern: @unchecked Sendable {
     private static let elision = #"(?i:[cdjlmnst]|(?:jus|lors|puis)?qu|un|(?:a|da|de|ne|su|que)ll|quest)'"#
 
     static let wholeWord = Pattern(#"^\#(word)\z"#)
+    static let digit = Pattern(#"\p{N}"#)
     static let typed = Pattern("\(word)\(joiner)?")
     static let symbol = Pattern(#"\#(word)|[^ \t]"#)
     static let head = Pattern("^(?:.*-)?(?:\(elision))?")
     static let afterElision = Pattern("^(?i)[aeiouyhàâäáèéêëíîïòóôöùúûüœ]")
     static let betweenParts = Pattern("-|'s$|^\(elision)")
     // These two are for a text with no spaces in it.
-    static let address = Pattern(#"@|\\|^~?/|/.*/|(?i:www)\.|[\p{L}\p{N}]\.(?:\p{Ll}|\p{Lu}\p{Lu}|\p{L}+/)"#)
+    static let address = Pattern(#"@|\\|^~?/|/.*/|[.:]\p{N}+/|(?i:www)\.|[\p{L}\p{N}]\.(?:\p{Ll}|\p{Lu}\p{Lu}|\p{L}+/)"#)
     static let wantsSpace = Pattern(#"[^\p{Ps}\p{Pi}\p{Pd}¿¡/"']["'\p{Pi}]*$"#)
 
     private let expression: NSRegularExpression

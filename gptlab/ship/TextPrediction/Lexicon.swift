@@ -7,8 +7,6 @@ struct Lexicon {
     private static let bits: Int64 = 21
     private static let forms = 4
     private static let contextCharacters = 100
-    /// A score below that of any word.
-    private static let last = 1e-300
     private static let sentenceEnds = ["\n", ".", "?", "!"]
 
     /// Each symbol without its capitals, accents and apostrophes, sorted.
@@ -66,19 +64,20 @@ struct Lexicon {
             }
         }
         let opensSentence = capitalises && Lexicon.sentenceEnds.contains(context.last!)
+        var spare: [String] = []  // what is typed already saves no key, so it comes last
         return AnyIterator {
             while let best = likeliest(1, of: scores.indices, by: { scores[$0] }).first, scores[best] > 0 {
                 let spelling = spelling(at: places.lowerBound + best)
                 let letterCase = LetterCase(rawValue: letterCases[best]) ?? .usual
                 let word = alphabet.written(spelling, in: letterCase, typed: cursor.typed, opensSentence: opensSentence)
                 scores[best] = 0
-                if word.isExactly(cursor.typed) && scores.contains(where: { $0 > 0 }) {
-                    scores[best] = Lexicon.last  // it saves no key, so it takes only a spare place
+                if word.isExactly(cursor.typed) {
+                    spare = [word]
                 } else if alphabet.has(marksOf: cursor.typed, spelling) {
                     return word
                 }
             }
-            return nil
+            return spare.popLast()
         }
     }
 

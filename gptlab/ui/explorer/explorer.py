@@ -175,16 +175,16 @@ class Explorer(Live):
     def _suggest(self) -> Future[None]:
         """Advise for the form's budget, longest length and target, then run what is best."""
         form = self._form
-        _, *others = self._question() or (None,)
         model, budget, length = form.model, form.budget, form.shape.longest
         target = form["target"] or TARGETS[0]
         format = form.format.name
+        chosen = form["target"], form.format
 
         def work() -> str:
             assert budget.mb
             ready = self._reread(model)
             is_in_folder = ready.checkpoint and ready.checkpoint.folder  # then the form has it too
-            asked = (ready if is_in_folder else model, *others)
+            asked = (ready if is_in_folder else model, budget, length, *chosen)
             app: dict[str, Any] = {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
             advice = advise(ready, budget.mb, length, target, format=format, **app)
             if asked != self._question():
