@@ -29,7 +29,7 @@ ENCODINGS = [
     *"cp874 cp932 cp949 gb18030 big5hkscs".split(),
 ]
 # Logs hold colour codes and padding, which would make chardet take them for binary files.
-NOT_TEXT = re.compile(rb"[\x01-\x08\x1a\x1b]|\0\0\0\0+")
+NOT_TEXT = re.compile(rb"[\x1a\x1b]|\0\0\0\0+")
 UNASSIGNED = re.compile("[\ue000-\uf8ff]")
 FORMULA_SIGNS = ("=", "+", "-", "@")
 LFS_POINTER = b"version https://git-lfs"

@@ -27,7 +27,7 @@ COMMON_WORDS = 30_000  # that every lexicon has, whatever its text
 LEAST_COVERED = 0.65  # of a text's words, by its language
 SURELY_COVERED = 0.9  # then no other language is tried
 LIMIT_MB = 64
-LOAN_WORD_COUNT = 2000  # which is about that of "cafeteria"
+LOAN_WORD_COUNT = 500  # which is just among the common words
 PRONOUNS = ("I", "I'm", "I'll", "I've", "I'd")
 ELIDED = regex.compile(f"^{ELISION}")
 ENTRY = regex.compile(rf"^[^\w#\n]*(?=\pL)({WORD.pattern})(?:[^\w\n]+(\d{{1,15}}))?", regex.M)

@@ -17,8 +17,8 @@ from gptlab.text.cursor import ADDRESS, DIGIT, WORD, folded, straightened
 
 GAP = ""  # no phrase crosses it
 STREETS = """
-    street st road rd avenue ave lane ln drive dr court close place square boulevard blvd way terrace
-    crescent gardens
+    street st road rd avenue ave lane ln drive dr court close place square boulevard blvd way
+    terrace crescent gardens
 """.split()
 # A house's number and its street, and then all the rest, which may be its town.
 STREET = regex.compile(r"(?i)(?<!\S)\d\S{0,8} (?:\S+ ){1,3}\L<streets>\b.*", streets=STREETS)

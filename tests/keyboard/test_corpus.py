@@ -141,7 +141,6 @@ def test_prose_is_not_taken_for_a_format(lines, tmp_path):
         ("cp1253", "Καλημέρα, τι κάνεις;\nΆντε, θα σε δω αύριο στο σταθμό."),
         ("cp1254", "Günaydın, nasılsın?\nYarın İstanbul'a gidiyorum, sağ ol."),
         ("cp1257", "Labdien, kā jums klājas?\nRīt es iešu uz skolu, un vēlāk būšu mājās."),
-        ("utf-8", "a bell \x07 and \x01\x02"),
         ("utf-8", "see you → at five ✓\nit is £3 ™"),
     ],
 )

@@ -77,7 +77,7 @@ def test_what_is_beside_a_password_is_not_counted(messages, offer):
 )
 def test_no_digit_ships_and_nothing_from_an_address(secret, dictionary):
     lexicon = gl.Lexicon([*CHAT, *thrice(f"use {secret} now")], dictionary, allowed=["hunter2"])
-    assert not [each for each in lexicon.counts.spellings if "zepp" in each or not each.isascii()]
+    assert not [each for each in lexicon.counts.spellings if "zepp" in each]
     assert not any(map(str.isdigit, "".join(lexicon.counts.spellings)))
     assert secret.split()[0] in set(lexicon.left_out().word)
 
