@@ -4,12 +4,13 @@ import os
 import random
 import unicodedata
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.keyboard import exports
 
-Text = str | Iterable[str] | os.PathLike[str]
+Text = str | os.PathLike[str] | Iterable[str] | Iterable[os.PathLike[str]]
 
 LIMIT_MB = 64
 
@@ -19,7 +20,7 @@ def messages_in(text: Text, least_words: int = 1) -> list[str]:
     whole = "\n".join(_read(text)).encode(errors="replace").decode()  # half an emoji is no text
     lines = unicodedata.normalize("NFC", whole).splitlines()
     messages = [" ".join(line.split()) for line in lines if line.strip()]
-    if len(messages) == 1 and os.path.isfile(messages[0]):
+    if messages and all(map(os.path.isfile, messages)):
         raise GptlabError(f"A string is the text itself. For the file, pass Path({messages[0]!r}).")
     if (count := sum(len(message.split()) for message in messages[:least_words])) < least_words:
         problem = "too short" if count else "empty"
@@ -28,17 +29,18 @@ def messages_in(text: Text, least_words: int = 1) -> list[str]:
 
 
 def _read(text: Text) -> list[str]:
-    if isinstance(text, os.PathLike):
-        return exports.read_file(files.absolute(text), LIMIT_MB)
     if isinstance(text, Mapping) or hasattr(text, "column_names") or hasattr(text, "columns"):
         remedy = 'pass the column that has the messages, as in table["text"]'
         raise GptlabError(f"The text is a {type(text).__name__}: {remedy}.")
-    parts = [text] if isinstance(text, str | bytes) or not isinstance(text, Iterable) else [*text]
+    parts: list[Any] = [text]
+    if isinstance(text, Iterable) and not isinstance(text, str | bytes):
+        parts = list(text)
+    if all(isinstance(part, os.PathLike) for part in parts):
+        paths = map(files.absolute, parts)
+        parts = [message for path in paths for message in exports.read_file(path, LIMIT_MB)]
     if others := [type(part).__name__ for part in parts if not isinstance(part, str)]:
         remedy = " If a column has empty cells, call its dropna()." if "float" in others else ""
-        raise GptlabError(
-            f"Text is a string, a list of strings or a Path, not {others[0]}.{remedy}"
-        )
+        raise GptlabError(f"Text is a string, a Path or a list of either, not {others[0]}.{remedy}")
     if sum(map(len, parts)) > LIMIT_MB * files.MB:
         raise GptlabError(f"The text is over the limit of {LIMIT_MB} MB: use a part of it.")
     if isinstance(text, str):

@@ -19,6 +19,8 @@ from gptlab.keyboard.table import (
 )
 from gptlab.text.cursor import DIGIT, WORD
 
+COMMON_WORDS = 30_000  # of the dictionary, which every lexicon has
+EVERYDAY_WORDS = 5000  # of those, which are seldom names
 LEAST_MESSAGES = 3  # that a phrase must be in
 DISCOUNT = 0.75  # taken from each phrase's count, for the words that never followed
 DICTIONARY_WEIGHT = 20_000  # it counts as a text of so many words, but never outweighs the text
@@ -57,7 +59,7 @@ class Counting:
         dictionary = self.dictionary
         distinct, places = np.unique(np.array(self.symbols, object), return_inverse=True)
         spread = _messages_with(places[self.text.sequence], self.text.messages)
-        found = {START, *self.allowed, *(dictionary.commonest() if dictionary else ())}
+        found = {START, *self.allowed, *(dictionary.commonest(COMMON_WORDS) if dictionary else ())}
         for symbol, messages in zip(distinct, spread, strict=True):
             is_known = dictionary and dictionary.knows(symbol)
             is_habit = messages >= LEAST_MESSAGES and all(map(self._is_public, symbol.split("-")))
@@ -71,16 +73,22 @@ class Counting:
         return part in self.allowed or self.dictionary.knows(part)
 
     def _spellings(self, symbols: set[str]) -> dict[str, str]:
-        """Each symbol's usual form inside a sentence. Odd capitals may be a password's."""
+        """Each symbol's usual form inside a sentence.
+
+        Odd capitals must be a habit: "monKey" may be a password, and "Close" a part of one name.
+        """
         forms, sequence = self.text.forms, self.text.sequence
         inside = np.bincount(sequence, ~self.is_opening)
         spread = _messages_with(sequence, self.text.messages)
         found = dict(zip(self.symbols, map(self.alphabet.lower, forms), strict=True))
         found |= self.dictionary.spellings if self.dictionary else {}
+        everyday = set(self.dictionary.commonest(EVERYDAY_WORDS) if self.dictionary else ())
         for place in np.argsort(inside, kind="stable"):
-            is_odd = any(map(str.isupper, forms[place][1:])) and spread[place] < LEAST_MESSAGES
-            if inside[place] and not is_odd:
-                found[self.symbols[place]] = forms[place]
+            form, symbol = forms[place], self.symbols[place]
+            is_odd = symbol in everyday or any(map(str.isupper, form[1:]))
+            is_plain = form == self.alphabet.lower(form) or not is_odd
+            if inside[place] and (is_plain or spread[place] >= LEAST_MESSAGES):
+                found[symbol] = form
         found |= self.allowed
         return {symbol: found.get(symbol, symbol) for symbol in symbols}
 

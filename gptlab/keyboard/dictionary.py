@@ -23,7 +23,6 @@ Choice = str | Iterable[str] | os.PathLike[str] | None
 
 PACKAGE = "pyspellchecker"
 LANGUAGES = "en es fr de it pt nl ru ar fa lv eu".split()
-COMMON_WORDS = 30_000  # that every lexicon has, whatever its text
 LEAST_COVERED = 0.65  # of a text's words, by its language
 SURELY_COVERED = 0.9  # then no other language is tried
 LIMIT_MB = 64
@@ -48,8 +47,8 @@ class Dictionary:
     def knows(self, symbol: str) -> bool:
         return symbol in self.counts or ELIDED.sub("", symbol) in self.counts
 
-    def commonest(self) -> list[str]:
-        return heapq.nlargest(COMMON_WORDS, self.counts, self.counts.__getitem__)
+    def commonest(self, count: int) -> list[str]:
+        return heapq.nlargest(count, self.counts, self.counts.__getitem__)
 
 
 def choose(choice: Choice, words: Counter[str], alphabet: Alphabet) -> Dictionary | None:

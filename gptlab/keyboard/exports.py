@@ -20,14 +20,15 @@ DATE = r"\d{1,4}[./-] ?\d{1,2}[./-] ?\d{1,4}"
 CLOCK = r"\d{1,2}[:.]\d\d"
 # iOS writes "[31/12/2026, 09:41:05] Ann: Hello", and Android "12/31/26, 9:41 AM - Ann: Hello".
 MOMENT = rf"(?:{DATE}\D{{1,12}}{CLOCK}|{CLOCK}\S*\D{{1,8}}{DATE})"
-STAMP = rf"\W?(?:\[{MOMENT}[^\]]{{0,16}}\]|{MOMENT}.{{0,16}}? [-–]) "
-WHATSAPP = re.compile(rf'{STAMP}(?:[^:"“]{{1,80}}: (?P<text>.*))?')
-# WhatsApp's own words. iOS puts a left-to-right mark before them.
-NOT_TYPED = re.compile(
-    r"""(?x) \u200e.* | \u200f | <[^<>]+>$ | ^\S+\.\w{3,4}[ ]\([^()]+\)$
-      | ^(null | POLL: | OPTION:.* | location:.* | live[ ]location[ ]shared
-          | Missed[ ](voice|video)[ ]call | This[ ]message[ ]was[ ]deleted
-          | You[ ]deleted[ ]this[ ]message)\.?$"""
+STAMP = rf"\W?(?:\[{MOMENT}[^\]]{{0,16}}\]|{MOMENT}.{{0,16}}?\s[-–])\s"
+WHATSAPP = re.compile(rf'{STAMP}(?:[^:"“]{{1,80}}:\s(?P<text>.*))?')
+# Marks of direction, "<This message was edited>" and its like, and the name in a mention.
+NOT_TYPED = re.compile(r"\u200f|\u200e?<[^<>]+>$|(?<=@)\u2068[^\u2069]*\u2069")
+# A notice or an attachment. iOS puts a left-to-right mark before its own words.
+NOTICE = re.compile(
+    r"""(?x) \u200e | \.\w{3,4}[ ]\([^()]+\)$
+      | ^(null | POLL: | location:.* | live[ ]location[ ]shared | Missed[ ](voice|video)[ ]call
+          | This[ ]message[ ]was[ ]deleted | You[ ]deleted[ ]this[ ]message)\.?$"""
 )
 # What a file is, if it starts like this.
 BY_START = {
@@ -83,7 +84,7 @@ def whatsapp(lines: list[str]) -> list[str]:
             line = opening["text"] or ""  # a notice has no sender, and so no text
             messages.append([])
         messages[-1].append(NOT_TYPED.sub("", line.strip()))
-    return list(map(" ".join, messages))
+    return ["" if NOTICE.search(message[0]) else " ".join(message) for message in messages]
 
 
 def _from_json(text: str, name: str) -> list[str]:

@@ -69,6 +69,7 @@ class Lexicon:
         """Every phrase and then every word that would ship, the likeliest first.
 
         A phrase's `chance` is that of its last word after the others. "^" starts a message.
+        A word that is not `yours` is only the dictionary's.
         """
         table = self._shipped
         names = np.array(
@@ -78,9 +79,15 @@ class Lexicon:
             f"{first} {middle} {table.alphabet.written(last, case, '', False)}".strip()
             for first, middle, last, case in zip(*names[table.phrases()], table.cases, strict=True)
         ]
+        typed = set(map(table.alphabet.symbol, self._words))
+        is_typed = [table.alphabet.symbol(word) in typed for word in table.spellings]
         parts = [
-            pd.DataFrame({"text": phrases, "kind": "phrase", "chance": table.chances}),
-            pd.DataFrame({"text": names[1:], "kind": "word", "chance": table.unigrams}),
+            pd.DataFrame(
+                {"text": phrases, "kind": "phrase", "chance": table.chances, "yours": True}
+            ),
+            pd.DataFrame(
+                {"text": names[1:], "kind": "word", "chance": table.unigrams, "yours": is_typed}
+            ),
         ]
         found = pd.concat(parts).query("chance > 0").astype({"text": "str"})
         return found.sort_values(["kind", "chance"], ascending=[True, False], ignore_index=True)

@@ -16,14 +16,16 @@ from gptlab.keyboard.table import START, SYMBOL
 from gptlab.text.cursor import ADDRESS, DIGIT, WORD, folded, straightened
 
 GAP = ""  # no phrase crosses it
-STREETS = """
-    street st road rd avenue ave lane ln drive dr court close place square boulevard blvd way
-    terrace crescent gardens
-""".split()
-# A house's number and its street, and then all the rest, which may be its town.
-STREET = regex.compile(r"(?i)(?<!\S)\d\S{0,8} (?:\S+ ){1,3}\L<streets>\b.*", streets=STREETS)
-STATES_IT = regex.compile(r"(?: is|:| ?=) \S")  # as in "my password is ..."
-ANSWERS = 3  # the messages after one that asks for a secret, any of which may give it
+# A street with its house's number, and then all the rest, which may be its town.
+STREET = regex.compile(
+    r"""(?ix) (?<!\S)
+    (?: \d\S{0,8}[ ] (?:\S+[ ]){0,3}
+        (?: street | st | road | rd | avenue | ave | lane | ln | drive | dr | court | close | place
+          | square | boulevard | blvd | way | terrace | crescent | gardens | rue | chemin )\b
+      | (?: calle | avenida | via | piazza | rua | \S{0,30}(?:straße|strasse|straat|weg|laan) )
+        [ ] (?:\S+[ ]){0,3} \d
+    ) .*"""
+)
 SPACED = regex.compile(r" ?\S+")
 NOT_A_LETTER = regex.compile(r"\PL+")
 

@@ -43,9 +43,14 @@ class Alphabet:
         return LEFT_OUT.sub("", self._marked(word)).encode()
 
     def has_marks_of(self, word: str, typed: str) -> bool:
-        """Whether the word has each accent and apostrophe that was typed."""
-        letters = iter(self._marked(word))
-        return all(letter in letters for letter in self._marked(typed))
+        """Whether the word has each accent and apostrophe that was typed, in the same place."""
+        missing = self._marked(typed)
+        for letter in self._marked(word):
+            if missing.startswith(letter):
+                missing = missing[1:]
+            elif not LEFT_OUT.match(letter):
+                break
+        return not missing
 
     def _marked(self, word: str) -> str:
         return unicodedata.normalize("NFD", self.symbol(word).translate(STROKED))

@@ -21,7 +21,6 @@ function render({ model, el }) {
     const words = answer.before === before() ? answer.words : [];
     buttons.forEach((button, place) => {
       button.textContent = words[place] ?? "";
-      button.disabled = !words[place];
     });
     if (answer.before === model.get("before") && answer.before !== before()) {
       model.set("before", before());
@@ -30,17 +29,21 @@ function render({ model, el }) {
   }
 
   function take(word) {
-    const taken = `${model.get("answer").kept}${word} `;
-    const restOfWord = /^[\p{L}\p{M}\p{N}'’]* ?/u;
-    const isInWord = model.get("answer").kept.length < before().length;
-    box.value = taken + box.value.slice(box.selectionEnd).replace(isInWord ? restOfWord : /^ /, "");
+    const { kept } = model.get("answer");
+    let after = box.value.slice(box.selectionEnd);
+    if (kept.length < before().length) after = after.replace(/^[\p{L}\p{M}\p{N}'’]*/u, ""); // the rest of the word
+    const taken = /^[,.;:!?)]/.test(after) ? kept + word : `${kept}${word} `;
+    box.value = taken + after.replace(/^ /, "");
     box.setSelectionRange(taken.length, taken.length);
     box.focus();
     update();
   }
 
   for (const event of ["input", "keyup", "click", "selectionchange"]) box.addEventListener(event, update);
-  for (const button of buttons) button.addEventListener("click", () => take(button.textContent));
+  for (const button of buttons) {
+    button.addEventListener("mousedown", (event) => event.preventDefault()); // the box keeps the focus
+    button.addEventListener("click", () => button.textContent && take(button.textContent));
+  }
   model.on("change:answer", update);
   update();
   return () => model.off("change:answer", update);

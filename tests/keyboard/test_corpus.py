@@ -50,12 +50,29 @@ def test_a_whatsapp_export_gives_the_messages_alone(stamp, tmp_path):
         f"{stamp}Sender Two: <Media omitted>",
         f"\u200e{stamp}Sender Two: \u200eimage omitted",
         f"{stamp}Sender Two: IMG-20261231-WA0001.jpg (file attached)",
+        f"{stamp}Sender Two: Private plan.pdf (file attached)\nPrivate plan.pdf",
+        f"{stamp}Sender Two: Private plan.pdf • \u200e3 pages \u200edocument omitted",
         f"{stamp}+1 555 0100: {SECOND} <This message was edited>",
         f"{stamp}Sender One: This message was deleted",
         f"{stamp}Sender One: Bring tea\n\nand cake",
     ]
     assert read(tmp_path, "\r\n".join(lines), encoding="utf-8-sig") == MESSAGES
     assert messages_in("\n".join(lines)) == messages_in(lines) == MESSAGES
+
+
+def test_a_mention_loses_its_name():
+    assert messages_in("[31/12/2026, 09:41:05] One: ask @\u2068Sender Two\u2069 now") == [
+        "ask @ now"
+    ]
+
+
+def test_several_files_are_one_text(tmp_path):
+    paths = [tmp_path / "a.txt", tmp_path / "b.json"]
+    paths[0].write_text(FIRST)
+    paths[1].write_text(json.dumps([SECOND, THIRD]))
+    assert messages_in(paths) == MESSAGES
+    with refused("For the file, pass Path"):
+        messages_in(list(map(str, paths)))
 
 
 TELEGRAM = {

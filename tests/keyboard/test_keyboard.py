@@ -87,7 +87,7 @@ def test_other_languages_as_people_type_them(text, dictionary, typed, wanted, of
 
 
 def test_an_accent_or_an_apostrophe_that_is_typed_must_be_in_the_word(offer):
-    lexicon = gl.Lexicon("a b", ["cafeteria", "café", "done", "don't", "the", "eau"])
+    lexicon = gl.Lexicon("a b", ["cafeteria", "café", "donkey's", "don't", "the", "eau"])
     assert (offer(lexicon, "café"), offer(lexicon, "don'")) == (["café"], ["don't"])
     assert offer(lexicon, "l'") == ["l'eau"]
 

@@ -49,6 +49,8 @@ def test_a_phrase_must_be_in_three_different_messages():
         ["the wifi pass is purple river lamp {}"],
         ["我的密码是 purple river lamp {}"],
         ["{} it is 12 Oak Way, Purple River"],
+        ["{} 12 rue du purple river"],
+        ["{} calle Purple River 12"],
         ["la contrasena es purple river lamp {}"],
         ["das WLAN-Passwort: purple river lamp {}"],
         ["{} I live at 12 Purple River Road"],
@@ -85,6 +87,11 @@ def test_no_digit_ships_and_nothing_from_an_address(secret, dictionary):
 def test_a_compound_or_odd_capitals_may_be_a_password():
     words = shipped(["try purple-river-lamp", "or zeppeLin", *thrice("a well-known one")], "word")
     assert {"well-known", "zeppelin"} <= words and "purple-river-lamp" not in words
+
+
+def test_one_capital_makes_a_name_but_not_of_an_everyday_word():
+    table = gl.Lexicon("we are at Juniper Close, in London").table()
+    assert {"Juniper", "close", "London"} < set(table[table.yours].text) and table.yours.sum() == 7
 
 
 def test_with_no_dictionary_a_word_must_be_in_three_messages_too():

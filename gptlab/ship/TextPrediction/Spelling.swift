@@ -36,14 +36,19 @@ struct Alphabet {
 
     /// The form in which a lexicon finds a word: "dont" for "Don't", and "cafe" for "café".
     func bare(_ word: String) -> [UInt8] {
-        let kept = marked(word).filter { !(0x300...0x36F).contains($0.value) && !Alphabet.joiners.contains($0) }
-        return Array(String(kept).utf8)
+        Array(String(marked(word).filter { !mayBeLeftOut($0) }).utf8)
     }
 
-    /// Whether the word has each accent and apostrophe that was typed.
+    private func mayBeLeftOut(_ scalar: Unicode.Scalar) -> Bool {
+        (0x300...0x36F).contains(scalar.value) || Alphabet.joiners.contains(scalar)
+    }
+
+    /// Whether the word has each accent and apostrophe that was typed, in the same place.
     func has(marksOf typed: String, _ word: String) -> Bool {
         var missing = marked(typed)[...]
-        for letter in marked(word) where letter == missing.first { missing = missing.dropFirst() }
+        for letter in marked(word) {
+            if letter == missing.first { missing = missing.dropFirst() } else if !mayBeLeftOut(letter) { break }
+        }
         return missing.isEmpty
     }
 
