@@ -26,6 +26,8 @@ STREET = regex.compile(
         [ ] (?:\S+[ ]){0,3} \d
     ) .*"""
 )
+STATES_IT = regex.compile(r"(?: is|:| ?=) \S")  # as in "my password is ..."
+ANSWERS = 3  # the messages after one that asks for a secret, any of which may give it
 SPACED = regex.compile(r" ?\S+")
 NOT_A_LETTER = regex.compile(r"\PL+")
 
@@ -95,8 +97,9 @@ def _marked(messages: list[str]) -> Iterator[tuple[str, bool]]:
     for message in messages:
         plain = _plain(message)
         cues = list(_cues().finditer(plain))
-        joined = STREET.sub(lambda street: street[0].replace(" ", "_"), message)
-        yield joined, bool(cues) or awaited > 0
+        if DIGIT.search(message):  # which is far quicker
+            message = STREET.sub(lambda street: street[0].replace(" ", "_"), message)
+        yield message, bool(cues) or awaited > 0
         is_asking = cues and not STATES_IT.match(plain, cues[-1].end())
         awaited = ANSWERS if is_asking else awaited - 1
 
