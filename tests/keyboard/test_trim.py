@@ -92,7 +92,7 @@ def test_a_vocabulary_that_cannot_be_is_refused(model, tmp_path):
         ("", "is empty"),
         ([" ", "\n"], "is empty"),
         ("three words only", "too short: give at least 20 words"),
-        ([LINES], "a list of strings or a Path, not list"),
+        ([LINES], "a list of either, not list"),
         (b"bytes", "not bytes"),
         (__file__, re.escape(f"pass Path({__file__!r})")),
     ],

@@ -19,7 +19,9 @@ from gptlab.spec import Layout, Request, stamps
 
 SILENT = (torch.jit.ScriptModule, nn.Dropout)  # the blocks that print no shape
 # What the lite interpreter reads. torch would add the model's source, and the paths of its files.
-NEEDED = re.compile(r"[^/]+/((data|constants|bytecode)(\.pkl|/.+)|extra/.+|version|byteorder)")
+NEEDED = re.compile(
+    r"[^/]+/((data|constants|bytecode)(\.pkl|/.+)|extra/.+|(\.data/)?version|byteorder)"
+)
 
 
 def write(request: Request, layout: Layout, path: Path) -> None:
