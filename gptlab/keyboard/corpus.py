@@ -35,7 +35,8 @@ def _read(text: Text) -> list[str]:
     parts: list[Any] = [text]
     if isinstance(text, Iterable) and not isinstance(text, str | bytes):
         parts = list(text)
-    if all(isinstance(part, os.PathLike) for part in parts):
+    are_files = all(isinstance(part, os.PathLike) for part in parts)
+    if are_files:
         paths = map(files.absolute, parts)
         parts = [message for path in paths for message in exports.read_file(path, LIMIT_MB)]
     if others := [type(part).__name__ for part in parts if not isinstance(part, str)]:
@@ -43,6 +44,8 @@ def _read(text: Text) -> list[str]:
         raise GptlabError(f"Text is a string, a Path or a list of either, not {others[0]}.{remedy}")
     if sum(map(len, parts)) > LIMIT_MB * files.MB:
         raise GptlabError(f"The text is over the limit of {LIMIT_MB} MB: use a part of it.")
+    if are_files:
+        return parts
     if isinstance(text, str):
         return exports.read(text, "The text")
     return exports.whatsapp("\n".join(parts).strip().splitlines()) or parts

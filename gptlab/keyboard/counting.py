@@ -1,7 +1,5 @@
 """Decides which words and phrases of a text may ship, and counts them."""
 
-from collections import Counter
-
 import numpy as np
 
 from gptlab.errors import GptlabError
@@ -93,8 +91,8 @@ class Counting:
         return {symbol: found.get(symbol, symbol) for symbol in symbols}
 
     def _unigrams(self, symbols: list[str], counts: np.ndarray) -> np.ndarray:
-        usual = Counter(self.dictionary.counts if self.dictionary else {})
-        prior = np.array([usual[symbol] for symbol in symbols], np.float64)
+        usual = self.dictionary.counts if self.dictionary else {}
+        prior = np.array([usual.get(symbol, 0) for symbol in symbols], np.float64)
         weight = np.clip(counts.sum(), 1, DICTIONARY_WEIGHT)
         is_allowed = np.array([symbol in self.allowed for symbol in symbols])
         total = counts[1:] + is_allowed + weight * prior / (prior.sum() or 1)

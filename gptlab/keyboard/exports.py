@@ -14,6 +14,7 @@ from gptlab.errors import GptlabError, refusing
 
 SAMPLE_LINES = 200
 TEXT_FIELDS = ("text", "content", "body", "message", "contents", "msg", "full_text", "sentence")
+NOT_A_SPACE = re.compile(r"\S")
 AS_A_LIST = "pass its messages as a list of strings"
 
 DATE = r"\d{1,4}[./-] ?\d{1,2}[./-] ?\d{1,4}"
@@ -91,7 +92,7 @@ def _from_json(text: str, name: str) -> list[str]:
     """One JSON value, or one on each line."""
     decoder, start, messages = json.JSONDecoder(), 0, []
     with refusing((ValueError, RecursionError), f"{name} is not valid JSON", "Export it again."):
-        while found := re.compile(r"\S").search(text, start):
+        while found := NOT_A_SPACE.search(text, start):
             value, start = decoder.raw_decode(text, found.start())
             messages += [" ".join(each.split()) for each in _texts_in(value)]
     if not messages:

@@ -49,18 +49,22 @@ class Lexicon:
         screened = screening.screen(messages)
         words = Counter({form: uses for form, uses in screened.uses().items() if WORD.match(form)})
         alphabet = Alphabet.of("".join(messages))
-        unvouched = Counter({form: uses for form, uses in words.items() if form not in own})
+        unvouched = Counter({form: words[form] for form in words.keys() - own})
         chosen = choose(dictionary, unvouched, alphabet)
         alphabet = chosen.alphabet if chosen else alphabet
         self.language = chosen.language if chosen else None
         self.counts = Counting(screened, chosen, own, alphabet).table()  # with offensive words too
         self._shipped = self.counts.without(Blocking.of())
-        self.nbytes = self._shipped.nbytes  # the size of its exported tables
         self._messages = set(np.unique(screened.messages).tolist())
         self._words = words
         self._kept_back = screened.kept_back
         self._kept_back.update((w, screening.HAS_DIGIT) for w in own if DIGIT.search(w))
         self._has_dictionary = chosen is not None
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its exported tables."""
+        return self._shipped.nbytes
 
     def has_seen(self, message: str) -> bool:
         return screening.fingerprint(message) in self._messages

@@ -112,10 +112,8 @@ def run_on(executor: Any, trials: Sequence[Trial], done: Done) -> None:
         for future in as_completed(futures):
             index = futures[future]
             if error := future.exception():
-                done(
-                    index,
-                    trials[index].failed(f"The executor failed: {error!r}", "It did not run."),
-                )
+                reason = f"The executor failed: {error!r}"
+                done(index, trials[index].failed(reason, "It did not run."))
             else:
                 done(index, future.result())
     finally:

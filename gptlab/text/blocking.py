@@ -51,7 +51,9 @@ def _pattern(entries: tuple[str, ...]) -> regex.Pattern[str]:
 
 def word_list(name: str, words: Iterable[str] | None) -> list[str]:
     """The words of an argument, one at a time, with accents as a phone types them."""
-    listed = list(words) if isinstance(words, Iterable) else [] if words is None else [words]
+    if words is None:
+        return []
+    listed = list(words) if isinstance(words, Iterable) else [words]
     if isinstance(words, str) or not all(isinstance(word, str) for word in listed):
         raise GptlabError(f'{name}= takes a list of words, as in ["tea", "Kyoto"].')
     return unicodedata.normalize("NFC", " ".join(listed)).split()
