@@ -17,6 +17,7 @@ from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, search_of
 from gptlab.predict.word_search import MOST_WORDS, WordSearch, offered
+from gptlab.text.blocking import Blocking, word_list
 from gptlab.text.cursor import WORD, cursor_in, folded, straightened
 
 MOST_CHARACTERS = 1_000_000
@@ -63,6 +64,7 @@ def keystrokes(
 ) -> Keystrokes:
     """The typist takes a word as soon as it is offered, for one key, which types its space too."""
     count = whole_number("count", count, 1, MOST_WORDS)
+    blocked = word_list("blocked", blocked)
     suggesting = Suggesting.of(lexicon, blocked, allow_offensive, start)
     given = corpus.messages_in(text)
     if sum(map(len, given)) > MOST_CHARACTERS:
@@ -72,7 +74,8 @@ def keystrokes(
     messages = _unseen(given, lexicon) if lexicon else given
     search = search_of(model, package, start)
     blocking, words = suggesting.blocking, suggesting.words
-    suggesters = {"model": lambda typed: search.next_words(typed, count, blocking)}
+    all_blocked = Blocking.of(blocked, allow_offensive)  # a lexicon has lost these words already
+    suggesters = {"model": lambda typed: search.next_words(typed, count, all_blocked)}
     if words:
         alone = partial(words.candidates, vocabulary=search.vocabulary, next_tokens=None)
         suggesters["lexicon"] = lambda typed: offered(alone, cursor_in(typed), count, blocking)

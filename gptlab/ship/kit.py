@@ -73,13 +73,9 @@ def _packages(runs: Sequence[Run], defaults: list[int]) -> Iterator[tuple[Run, P
             continue
         if run.path:
             package = open_package(run.path)
-            package.require_whole()
-            if run.digest not in (None, folders.digest(package.path)):
-                raise GptlabError(
-                    f"{run.path} has changed since it was measured: measure it again."
-                )
             layout = package.layout
             if layout.vocab_size and layout.shape and layout.tokens == TOKENS:
+                _require_as_measured(package, run)
                 yield run, package
         elif run.request and run.request.is_language_model:
             try:
@@ -88,6 +84,12 @@ def _packages(runs: Sequence[Run], defaults: list[int]) -> Iterator[tuple[Run, P
                 request = run.request.with_options(graph="own")
             for variant in [request, *_with_defaults(request, defaults)]:
                 yield replace(run, request=variant), convert.build(variant)
+
+
+def _require_as_measured(package: Package, run: Run) -> None:
+    package.require_whole()
+    if run.digest and run.digest != folders.digest(package.path):
+        raise GptlabError(f"{run.path} has changed since it was measured: measure it again.")
 
 
 def _with_defaults(request: Request, defaults: list[int]) -> Iterator[Request]:

@@ -319,7 +319,7 @@ def test_a_workbook_that_would_fill_the_memory_is_refused(tmp_path):
     book.active.append(["shape", "peak"])
     book.active.merged_cells.add("A2:A1048576")
     book.save(tmp_path / "merged.xlsx")
-    with refused("1,048,575 merged cells, over the limit"):
+    with refused("merged.xlsx. It has 1,048,575 merged cells, over the limit"):
         gl.read_readings(tmp_path / "merged.xlsx")
     book = openpyxl.Workbook()
     for number in range(600):

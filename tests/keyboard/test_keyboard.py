@@ -201,6 +201,13 @@ def test_messages_that_the_lexicon_has_seen_are_left_out_and_counted(flat, packa
     assert "has them too: 2" in mixed.plot().layout.title.text
 
 
+def test_every_row_of_the_score_honours_blocked(flat, package, lexicon):
+    def savings(**options):
+        return gl.keystrokes(flat, package, "so the", 9, lexicon=lexicon, **options).table().savings
+
+    assert savings().all() and not savings(blocked=iter(["so", "the"])).any()
+
+
 def test_what_cannot_be_scored_is_refused(flat, package, lexicon):
     with refused("made from this very text"):
         gl.keystrokes(flat, package, TEXT, lexicon=lexicon)

@@ -26,6 +26,7 @@ MOST_READINGS = 20_000  # a launch's samples count as one
 WORKBOOK_MB = 16  # once it is unzipped
 MOST_MERGED = 100_000  # cells, since openpyxl makes an object for each
 CELL_RANGE = re.compile(rb"""(?:mergeCell|hyperlink)\s[^<>]{0,999}?ref=["']([\w$:]+)""")
+UNREADABLE = ("It is not a readable .xlsx file", "Save it as CSV.")
 SEPARATORS = ",;\t|"
 HEADER_ROWS = 50  # a text file's header must be among this many first rows
 END = "\0"  # marks the end of a text, since `files.decode` removes every other one
@@ -106,23 +107,26 @@ def _text_rows(text: str, separator: str) -> Iterator[SheetRow]:
 def _read_workbook(data: bytes) -> list[Sheet]:
     import openpyxl  # slow to import
 
-    with refusing(Exception, "It is not a readable .xlsx file", "Save it as CSV."):
-        _require_small(ZipFile(io.BytesIO(data)))
+    _require_small(data)
+    with refusing(Exception, *UNREADABLE):
         results = openpyxl.load_workbook(io.BytesIO(data), data_only=True)
         formulas = openpyxl.load_workbook(io.BytesIO(data))
     return [_read_worksheet(sheet, formulas[sheet.title]) for sheet in results.worksheets]
 
 
-def _require_small(workbook: ZipFile) -> None:
+def _require_small(data: bytes) -> None:
     from openpyxl.utils import range_boundaries
 
+    with refusing(Exception, *UNREADABLE):
+        workbook = ZipFile(io.BytesIO(data))
     parts = workbook.infolist()
     unzipped_mb = math.ceil(sum(part.file_size for part in parts) / files.MB)
     require_within(unzipped_mb, WORKBOOK_MB, "MB once unzipped")
     merged = 0
-    for cell_range in CELL_RANGE.findall(b"".join(map(workbook.read, parts))):
-        left, top, right, bottom = range_boundaries(cell_range.decode())
-        merged += (right - left + 1) * (bottom - top + 1)
+    with refusing(Exception, *UNREADABLE):
+        for cell_range in CELL_RANGE.findall(b"".join(map(workbook.read, parts))):
+            left, top, right, bottom = range_boundaries(cell_range.decode())
+            merged += (right - left + 1) * (bottom - top + 1)
     require_within(merged, MOST_MERGED, "merged cells")
 
 
