@@ -84,17 +84,20 @@ def check(
     accept: str,
     fail_on: list[str],
     as_json: bool,
-    **budget: Any,
+    budget_mb: str | None,
+    **app: Any,
 ) -> bool:
     """Return whether a package's verdict is not accepted, or it has one of the named findings."""
     from gptlab import Study, check, read_readings
+    from gptlab.fit.check import FoldersBudget
     from gptlab.formats.coreml.audit import CODES
 
     codes = [code for listed in fail_on for code in listed.split(",")]
     for code in codes:
         require_choice("--fail-on", code, CODES)
     study = sum(map(read_readings, readings), Study())
-    verdicts = [check(package, study=study, **budget) for package in packages]
+    budget = FoldersBudget(otherwise=None) if budget_mb is None else budget_mb
+    verdicts = [check(package, budget, study=study, **app) for package in packages]
     rows = []
     has_failed = False
     for name, found in zip(packages, verdicts, strict=True):
@@ -106,7 +109,7 @@ def check(
         if as_json:
             continue
         if passes and found.verdict:
-            print(f"{name}: {found.answer} {found.doubts}")
+            print(f"{name}: {found}")
         else:
             print(f"{name}\n{found.reason}", *(named or found.findings), sep="\n", end="\n\n")
     if as_json:

@@ -1,5 +1,6 @@
 """Reading users' files, writing files safely, and finding the ones that ship with gptlab."""
 
+import csv
 import functools
 import hashlib
 import os
@@ -10,11 +11,15 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from gptlab.errors import GptlabError, refusing
 
 AnyPath = str | os.PathLike[str]
+Row = TypeVar("Row")
+
 MB = 2**20  # as iOS counts its limits
 
 _HERE = Path(__file__).resolve().parent
@@ -168,3 +173,10 @@ def size_of(path: Path) -> int:
 def digest(file: Path) -> str:
     with refusing(OSError, f"Cannot read {file}"), file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def read_rows(name: str, kind: type[Row]) -> list[Row]:
+    """The rows of a bundled CSV, as values of `kind`. An empty cell takes the field's default."""
+    with (DATA / name).open(encoding="utf-8") as file:
+        rows = [{key: cell for key, cell in row.items() if cell} for row in csv.DictReader(file)]
+    return [msgspec.convert(row, kind, strict=False) for row in rows]

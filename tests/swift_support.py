@@ -25,6 +25,7 @@ UNITS = ("CPU_ONLY", "CPU_AND_GPU", "ALL", "CPU_AND_NE")
 
 def swift(verb, *arguments, cwd, env=None):
     command = ["swift", verb, "-c", "release", *map(str, arguments)]
+    env = (env or os.environ) | {"TEXT_PREDICTION_COPIES_MODEL": "1"}
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr

@@ -8,7 +8,7 @@ from gptlab.models import Decoder, Part
 from gptlab.spec.request import Options
 
 SMALLEST = 2048  # elements: a smaller weight is not worth compressing
-BLOCK = 32  # neighbours in a row that share a scale, at 4 bits
+BLOCK = 32  # neighbours in a row that share a scale
 LONG_HEAD = 65_536  # rows
 LEVELS = 16  # of a palette
 MIXED_FRACTION = 0.6  # "mixed" spends this much of what 8 bits throughout would add to 4
@@ -62,13 +62,16 @@ def scheme_of(decoder: Decoder, part: Part, options: Options, upgraded: bool = F
     shape = decoder.shape(part)
     is_head = part == decoder.head
     kind = ("int8" if upgraded else "int4") if options.weights == "mixed" else options.weights
+    # The table of positions stays exact, because it is small and every token reads it.
+    stays_exact = len(shape) < 2 or math.prod(shape) < SMALLEST or part.role == "positions"
+    if kind == "int8-block" and not stays_exact:  # as iPhones have run it, with nothing kept apart
+        would_round = is_head and decoder.offset_logits and options.precision == "fp16"
+        return Scheme("int8", shape, is_centred=would_round, has_blocks=True)
     # Core ML is reported to give garbage from a long int8 head with a scale for each row, when it
     # is given several tokens. Blocks mend that from iOS 18. Before, the head stays uncompressed.
     gets_several = options.logits == "all" and bool(options.prefill or not options.kv_cache)
     is_at_risk = is_head and kind == "int8" and shape[0] >= LONG_HEAD and gets_several
     has_blocks = is_at_risk and options.target == "iOS18"
-    # The table of positions stays exact, because it is small and every token reads it.
-    stays_exact = len(shape) < 2 or math.prod(shape) < SMALLEST or part.role == "positions"
     if not kind or stays_exact or (is_at_risk and options.target and not has_blocks):
         return Scheme(None, shape, is_centred=is_head and decoder.offset_logits)
     is_centred = is_head and (decoder.tied_head or decoder.offset_logits)

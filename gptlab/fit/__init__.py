@@ -1,8 +1,6 @@
-"""Whether a package fits a budget, and what to change if it does not."""
+"""Whether a package fits a budget, and what to change if it does not.
 
-from gptlab.fit.advice import ADVISED, Advice, advise
-from gptlab.fit.bounds import find_bounds
-from gptlab.fit.budget import Budget
-from gptlab.fit.check import FITS, Verdict, judge, runs_in
-from gptlab.fit.evidence import gather
-from gptlab.fit.subject import Subject
+Data passes through once. A `Subject` falls in a class (`classes`, which answers to `published`).
+The class and any `evidence` give a range and a verdict (`judge`). Then come `changes` or `steps`,
+and last the `words`. `check` and `advice` are the two ways in.
+"""

@@ -1,4 +1,4 @@
-"""`advise`: which package to ship, with no flexible shape and inside a budget."""
+"""`advise`: which package to ship inside a budget, and on which processor."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -7,176 +7,32 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from msgspec import structs
 
 from gptlab import views, workers
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import MB, AnyPath
-from gptlab.fit import wording
+from gptlab.fit import words
 from gptlab.fit.budget import Budget
-from gptlab.fit.changes import HIGH, LOW, Goal, steps_that_fit
-from gptlab.fit.check import DOES_NOT_FIT, FITS, MAY_FIT, VERDICTS, Verdict, judge
+from gptlab.fit.candidates import Candidate, Search
+from gptlab.fit.check import Verdict, explain
+from gptlab.fit.classes import PROCESSORS
+from gptlab.fit.goal import Goal
+from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT
 from gptlab.fit.subject import Subject
-from gptlab.fit.wording import say
-from gptlab.formats import FORMATS, LoadOptions, Package, estimate_request, format_of, make_request
+from gptlab.formats import FORMATS, LoadOptions, Package, estimate
 from gptlab.keyboard.lexicon import Lexicon
 from gptlab.measurement import sharing
-from gptlab.measurement.quality import Quality, score
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
-from gptlab.measurement.trials import MeasureOptions, Trial, run_trials
 from gptlab.models import Model, readable, require_model
 from gptlab.predict import convert
-from gptlab.spec import DEFAULTS, TARGETS, Request, Static
+from gptlab.spec import DEFAULTS, Static
 
-MEASURING = MeasureOptions(LoadOptions(), times_prompt=True)
-NEW_TOKENS = 8  # in a typical answer
-SCORED_LENGTH = 128
-SLACK = 1.02  # two measurements of one package differ by less than this
-TRIES = 3  # of each kind of change, since confirming one costs a conversion
-FAILING = VERDICTS.index(DOES_NOT_FIT)
-ADVISED = [name for name, format in FORMATS.items() if format.choices(1, None)]
-
-
-@dataclass(frozen=True)
-class Candidate:
-    request: Request
-    run: Run | None  # `None` if it was never converted
-    verdict: Verdict
-    quality: Quality | None = None  # of its compression, if it has one
-
-    @property
-    def is_verified(self) -> bool:
-        return self.run is not None and not self.run.error
-
-    @property
-    def loss(self) -> float:
-        return self.quality.kl_divergence if self.quality else 0  # all uncompressed ones tie
-
-    @property
-    def grade(self) -> int:
-        return VERDICTS.index(str(self.verdict.verdict))
-
-    @property
-    def rank(self) -> tuple[float, ...]:
-        """Packages that fit come first: the most faithful, and of those the soonest to answer."""
-        if not self.run or self.run.error or self.verdict.verdict == DOES_NOT_FIT:
-            return len(VERDICTS), self.verdict.low_mb
-        answer_ms = (self.run.first_word_ms or math.inf) + NEW_TOKENS * (self.run.predict_ms or 0)
-        return self.grade, self.loss, answer_ms
-
-    @property
-    def cost(self) -> str:
-        """What its compression takes from the model, and which processor that suits."""
-        if not (found := self.quality):
-            return ""
-        figures = {"top1": found.top1_agreement, "top3": found.top3_agreement}
-        remark = format_of(self.request).compressions[str(self.request.options.weights)]
-        return f"{say('advice', 'cost', kl=found.kl_divergence, **figures)} {remark}".strip()
-
-    def __str__(self) -> str:
-        options = self.request.options
-        cache = "KV cache" if options.kv_cache else None
-        prefill = f"prefill {options.prefill}" if options.prefill else None
-        words = [str(self.request.shape), cache, prefill, options.weights or options.precision]
-        return ", ".join(filter(None, words))
-
-
-@dataclass(frozen=True)
-class Search:
-    goal: Goal
-    budget: Budget
-    accept: str
-
-    def accepts(self, candidate: Candidate) -> bool:
-        return candidate.is_verified and candidate.verdict.verdict in (FITS, self.accept)
-
-    def candidates(self) -> list[Candidate]:
-        """Try every layout as it is, then each compression in the fastest layout that may fit.
-
-        Compressions go from the most faithful, so one can win only with a better verdict.
-        """
-        groups = [self.goal.requests()]
-        for weights in self.goal.format.compressions:
-            goal = replace(self.goal, weights=weights)
-            if compressed := goal.requests():
-                groups.append([next(filter(self._is_possible, compressed), goal.leanest())])
-        found: list[Candidate] = []
-        for requests in groups:
-            best = min((each.grade for each in found if each.is_verified), default=FAILING)
-            planned = [self._judged(request, None) for request in requests]
-            found += [each for each in planned if each.grade >= best]
-            found += map(self._scored, self._try([e.request for e in planned if e.grade < best]))
-        return sorted(found, key=lambda candidate: candidate.rank)
-
-    def least_budget_mb(self, candidates: list[Candidate], verdict: str) -> float | None:
-        """The least budget that gets this verdict for a package that can be verified."""
-        leanest = self.goal.leanest()
-        if verdict == MAY_FIT:
-            leanest = min(candidates, key=lambda each: each.verdict.low_mb).request
-        if not (tried := self._confirm(leanest)).is_verified:
-            return None
-        needed = tried.verdict.low_mb if verdict == MAY_FIT else tried.verdict.high_mb
-        return needed and math.ceil(10 * SLACK * needed) / 10
-
-    def changes(self) -> dict[str, Any]:
-        """For each argument that can make something fit alone, the mildest value that does."""
-
-        def is_planned_to_fit(request: Request) -> bool:
-            ends = self._subject.changed_to(request).ends(self.budget)
-            return ends[end] <= self.budget.room_bytes
-
-        end = LOW if self.accept == MAY_FIT else HIGH
-        found = {}
-        for name, ladder in self.goal.ladders().items():
-            for goal in steps_that_fit(self.goal, {name: ladder}, is_planned_to_fit)[:TRIES]:
-                if self.accepts(self._confirm(goal.leanest())):
-                    found[name] = getattr(goal, name)
-                    break
-        return found
-
-    def may_fit_on_cpu(self) -> bool:
-        """Whether the CPU alone is a change that might do."""
-        on_cpu = replace(self, budget=replace(self.budget, compute_units="CPU_ONLY"))
-        is_a_change = self.goal.format.has_compute_units and not self.budget.is_cpu_only
-        return is_a_change and on_cpu._is_possible(self.goal.leanest())
-
-    @cached_property
-    def _subject(self) -> Subject:
-        """A smaller vocabulary is tried on random weights, and must still count the tokenizer."""
-        return Subject.of(estimate_request(self.goal.leanest()))
-
-    def _is_possible(self, request: Request) -> bool:
-        return self._judged(request, None).verdict.verdict != DOES_NOT_FIT
-
-    def _judged(self, request: Request, run: Run | None) -> Candidate:
-        subject = self._subject.changed_to(request)
-        subject = replace(subject, need=run.need) if run and run.need else subject
-        return Candidate(request, run, judge(subject, [run] if run else [], self.budget))
-
-    def _try(self, requests: list[Request]) -> list[Candidate]:
-        """The runs are remembered, so that advice with another budget sees the same figures."""
-        trials = [Trial(request, MEASURING) for request in requests]
-        for trial in trials:
-            trial.require_feasible()
-        return list(map(self._judged, requests, run_trials(trials, remember=True, recall=True)))
-
-    def _confirm(self, request: Request) -> Candidate:
-        try:
-            return self._try([request])[0]
-        except GptlabError:  # this machine cannot convert it
-            return self._judged(request, None)
-
-    def _scored(self, candidate: Candidate) -> Candidate:
-        """Where it is quick to write one, score a package that gives every row in one call."""
-        request, model = candidate.request, self.goal.model
-        if not (candidate.is_verified and request.options.weights):
-            return candidate
-        if self.goal.format.is_quick_to_write:
-            shape = Static(min(SCORED_LENGTH, model.n_positions))
-            request = structs.replace(request, shape=shape)
-            request = request.with_options(logits="all", kv_cache=False, prefill=None)
-        return replace(candidate, quality=score(model, convert.build(request), None, 0))
+ARGUMENTS = {
+    "max_length": "a max_length of {:,}",
+    "vocab_size": "a vocab_size of {:,}",
+    "target": "the target {}",
+}
 
 
 @workers.progress("Advising")
@@ -184,33 +40,34 @@ def advise(
     model: Model,
     budget_mb: float | str,
     max_length: int,
-    target: str = TARGETS[0],
+    target: str | None = None,
     *,
-    app_mb: float = 0,
+    app_mb: float | None = None,
     accept: str = FITS,
     format: str = DEFAULTS.format,
     compute_units: str | None = None,
     lexicon: Lexicon | None = None,
 ) -> "Advice":
-    """Rank the packages that take any prompt up to `max_length`, in memory that is fixed."""
+    """Rank the packages that take any prompt up to `max_length`. An unset `target` is any."""
     if budget_mb is None:
         raise GptlabError("advise needs a budget: a number of MB, or a name such as keyboard.")
-    require_choice("target", target, TARGETS)
     require_choice("accept", accept, (FITS, MAY_FIT))
-    require_choice("format", format, ADVISED)
+    require_choice("format", format, [name for name, each in FORMATS.items() if each.is_advised])
     require_model(model)
-    asked = target if FORMATS[format].targets or target != TARGETS[0] else None
-    request = make_request(model.current(), Static(max_length), format=format, target=asked)
+    model = model.current()
+    subject = Subject.of(estimate(model, Static(max_length), format=format, target=target))
     budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
-    budget.require_usable(FORMATS[format])
-    search = Search(Goal.of(request), budget, accept)
+    budget.require_usable(subject.format)
+    targets = (target,) if target else (None, *subject.format.targets[-1:])
+    goal = Goal(model, max_length, subject.format, targets)
+    search = Search(goal, replace(subject, is_converted=True), budget, accept)
     advice = Advice(search, search.candidates(), lexicon)
-    if advice.choice:
-        return replace(advice, remark=advice.best.remark() if "NE" in budget.processors else "")
-    least = {
-        verdict: search.least_budget_mb(advice.candidates, verdict) for verdict in (accept, FITS)
-    }
-    return replace(advice, least=least, changes=search.changes())
+    if not advice.choice:
+        least = {verdict: search.least_budget_mb(verdict) for verdict in (accept, FITS)}
+        return replace(advice, least=least, changes=search.changes())
+    if "NE" in PROCESSORS.get(str(advice.compute_units), ()):
+        return replace(advice, remark=advice.best.remark())
+    return advice
 
 
 @dataclass(repr=False)
@@ -226,6 +83,16 @@ class Advice:
     def choice(self) -> Candidate | None:
         return next(filter(self.search.accepts, self.candidates), None)
 
+    @property
+    def compute_units(self) -> str | None:
+        return self.choice.fit.compute_units if self.choice else None
+
+    @cached_property
+    def verdict(self) -> Verdict | None:
+        if not self.choice:
+            return None
+        return explain(self.choice.fit.subject, self.study.runs, self.search.budget)
+
     @cached_property
     def best(self) -> Package:
         if not self.choice:
@@ -240,74 +107,74 @@ class Advice:
     def least_budget_mb(self) -> float | None:
         """With this budget `advise` finds a package. It is `None` if none can be verified."""
         accept = self.search.accept
-        return self.least.get(accept) or self.search.least_budget_mb(self.candidates, accept)
+        return self.least.get(accept) or self.search.least_budget_mb(accept)
 
     @property
     def basis(self) -> str:
-        format = self.search.goal.format
-        basis = say("advice", "basis", runtime=format.runtime_for(LoadOptions()).description)
-        return f"{basis} {say('advice', 'static')}" if format.spikes_if_flexible else basis
+        runtime = self.search.goal.format.runtime_for(LoadOptions()).description
+        return f"Memory is planned: confirm it on a device. Packages were tried on {runtime}."
 
     @property
-    def sentences(self) -> list[str]:
-        """The answer, and then what goes with it."""
+    def headline(self) -> str:
         if not (choice := self.choice):
-            return self._what_would_fit()
-        goal = self.search.goal
-        name = str(choice.verdict.verdict) if goal.model.checkpoint else "random"
-        answer = say("advice", name, package=wording.whole(choice.request))
-        return list(filter(None, [answer, choice.verdict.reason, choice.cost, self.remark]))
+            return " ".join(self._what_would_fit())
+        package = words.whole(choice.request)
+        if choice.fit.subject.has_random_weights:
+            return f"The best for these sizes is {package}."
+        return f"Ship {package}." if choice.fit.verdict == FITS else f"On a device, try {package}."
 
     def __repr__(self) -> str:
-        return " ".join(self.sentences)
+        return f"{self.headline} {self.verdict or ''}".strip()
 
     def _what_would_fit(self) -> list[str]:
-        goal, budget = self.search.goal, wording.of_budget(self.search.budget)
-        model = readable(goal.model)
-        found = [say("advice", "nothing", model=model, length=goal.max_length, **budget)]
-        for verdict, least in self.least.items():
-            if least:
-                found.append(say("advice", "least-budget", verdict=verdict, budget=least))
-        if named := [say("advice", name, value=value) for name, value in self.changes.items()]:
-            changes = ", or with ".join(named)
-            found.append(say("advice", "changes", verdict=self.search.accept, changes=changes))
-        verified = [each for each in self.candidates if each.is_verified]
-        if maybe := [str(each) for each in verified if each.verdict.verdict == MAY_FIT]:
-            found.append(say("advice", "maybe", candidates="; ".join(maybe)))
-        if self.search.may_fit_on_cpu():
-            found.append(say("advice", "cpu"))
+        goal, accept = self.search.goal, self.search.accept
+        limit = self.search.budget.limit()
+        assert limit
+        budget = limit.owner or f"{limit.mb:g} MB"
+        found = [f"Nothing fits {budget} for {readable(goal.model)} at length {goal.max_length:,}."]
+        if named := [ARGUMENTS[name].format(value) for name, value in self.changes.items()]:
+            found.append(f"It {accept} with {', or with '.join(named)}.")
+        found += [f"It {key} a budget of {mb:g} MB." for key, mb in self.least.items() if mb]
+        if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
+            found.append('To try one on a device, pass accept="may fit".')
         if error := next((run.error for run in self.study.runs if run.error), None):
-            found.append(say("advice", "failed", error=error))
+            found.append(f"A candidate failed: {error}")
         return found
 
     def _reason(self, candidate: Candidate) -> str:
         choice = self.choice
+        if candidate.fit.verdict == DOES_NOT_FIT:
+            return "It is over the budget."
         if not candidate.run:
-            return say("advice", "not-converted" if candidate.grade == FAILING else "needless")
+            return "It could not be the best, so it was not converted."
         if candidate.run.error:
             return candidate.run.error
-        if not choice or candidate.verdict.verdict != choice.verdict.verdict:
-            return candidate.verdict.doubts or candidate.verdict.answer
-        if candidate is choice:
-            return say("advice", "chosen")
-        return say("advice", "slower" if candidate.loss == choice.loss else "less-faithful")
+        if candidate is not choice:
+            is_equal = choice and candidate.promise == choice.promise
+            return "It is slower to answer." if is_equal else "It is not sure to fit."
+        if candidate.is_seen:
+            return "iPhones have been seen to run this recipe."
+        return "It is the closest to PyTorch, and the fastest of the equally close ones."
 
     def table(self) -> pd.DataFrame:
         """`planned_mb` is weights, states and activations. `measured_mb` counts mapped weights."""
 
         def row(candidate: Candidate) -> dict[str, Any]:
             run = candidate.run or Run("measured")
-            options = candidate.request.options
+            options, fit = candidate.request.options, candidate.fit
             return {
                 "shape": str(candidate.request.shape),
                 "kv_cache": options.kv_cache,
                 "prefill": options.prefill,
                 "weights": options.weights or options.precision,
-                "fits": candidate.is_verified and candidate.verdict.verdict == FITS,
-                "verdict": candidate.verdict.verdict,
-                "low_mb": candidate.verdict.low_mb,
-                "high_mb": candidate.verdict.high_mb,
-                "planned_mb": estimate_request(candidate.request).total_bytes / MB,
+                "logits": options.logits,
+                "target": options.target,
+                "compute_units": fit.compute_units,
+                "fits": candidate.is_verified and fit.verdict == FITS,
+                "verdict": fit.verdict,
+                "low_mb": fit.low_mb,
+                "high_mb": fit.high_mb,
+                "planned_mb": fit.subject.need.high / MB,
                 "measured_mb": (run.resident or math.nan) / MB,
                 "runtime": run.runtime,
                 "download_mb": (run.package_bytes or math.nan) / MB,
@@ -316,7 +183,7 @@ class Advice:
                 "top3_agreement": candidate.quality and candidate.quality.top3_agreement,
                 "first_word_ms": run.first_word_ms,
                 "predict_ms": run.predict_ms,
-                "reason": f"{self._reason(candidate)} {candidate.cost}".strip(),
+                "reason": self._reason(candidate),
             }
 
         return pd.DataFrame(map(row, self.candidates))

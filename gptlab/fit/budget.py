@@ -1,57 +1,60 @@
 """The app around the model: its budget, its own share of that, its processors and its lexicon."""
 
-import csv
-import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 
 from gptlab.errors import GptlabError, positive_number
-from gptlab.files import DATA, MB
+from gptlab.files import read_rows
 from gptlab.formats import Format, LoadOptions
 from gptlab.keyboard.lexicon import Lexicon, require_lexicon
 
-PROCESSORS = {
-    "ALL": {"CPU", "GPU", "NE"},
-    "CPU_ONLY": {"CPU"},
-    "CPU_AND_GPU": {"CPU", "GPU"},
-    "CPU_AND_NE": {"CPU", "NE"},
-}
+
+@dataclass(frozen=True)
+class Limit:
+    """A row of `budgets.csv`, or a number that the user gave."""
+
+    mb: float
+    name: str | None = None
+    owner: str | None = None  # as in "a keyboard has 77 MB"
+    from_ios: int = 0
+    app_mb: float = 0.0  # what the app's own code is assumed to take
+
+
+LIMITS = read_rows("budgets.csv", Limit)  # of one name, the one for the latest iOS is first
+NAMES = list(dict.fromkeys(str(limit.name) for limit in LIMITS))
 
 
 @dataclass(frozen=True)
 class Budget:
-    mb: float | None
-    app_mb: float = 0.0  # what the rest of the app takes of it
-    compute_units: str | None = None
+    asked: float | str | None  # MB, or one of `NAMES`
+    app_mb: float = 0.0
+    compute_units: str | None = None  # if this is unset, the package's class chooses
     lexicon_bytes: int = 0
 
     @classmethod
     def of(
         cls,
         budget_mb: float | str | None,
-        app_mb: float = 0,
+        app_mb: float | None = None,
         compute_units: str | None = None,
         lexicon: Lexicon | None = None,
     ) -> "Budget":
-        mb = None if budget_mb is None else in_mb(budget_mb)
-        app_mb = 0.0 if app_mb == 0 else positive_number("app_mb", app_mb)
+        asked = None if budget_mb is None else _number_or_name(budget_mb)
+        if app_mb is None:
+            app_mb = next((limit.app_mb for limit in LIMITS if limit.name == asked), 0.0)
+        elif app_mb != 0:
+            app_mb = positive_number("app_mb", app_mb)
         compute_units = LoadOptions(compute_units=compute_units).compute_units
         require_lexicon(lexicon)
-        return cls(mb, app_mb, compute_units, lexicon.nbytes if lexicon else 0)
+        return cls(asked, app_mb, compute_units, lexicon.nbytes if lexicon else 0)
 
-    @property
-    def room_bytes(self) -> float:
-        """What the app leaves for the model and its tokenizer."""
-        return math.inf if self.mb is None else (self.mb - self.app_mb) * MB
-
-    @property
-    def processors(self) -> set[str]:
-        return PROCESSORS[self.compute_units or "ALL"]
-
-    @property
-    def is_cpu_only(self) -> bool:
-        return self.compute_units == "CPU_ONLY"
+    def limit(self, ios: int | None = None) -> Limit | None:
+        """The limit on the oldest iOS that a package runs on, or else on today's."""
+        if not isinstance(self.asked, str):
+            return None if self.asked is None else Limit(self.asked)
+        named = (limit for limit in LIMITS if limit.name == self.asked)
+        return next(limit for limit in named if ios is None or limit.from_ios <= ios)
 
     def require_usable(self, format: Format) -> None:
         if self.compute_units and not format.has_compute_units:
@@ -61,20 +64,15 @@ class Budget:
             raise GptlabError(f"{what}: leave lexicon= unset.")
 
 
-def known() -> dict[str, float]:
-    with (DATA / "budgets.csv").open(encoding="utf-8") as file:
-        return {row["name"]: float(row["mb"]) for row in csv.DictReader(file)}
-
-
-def in_mb(budget: float | str) -> float:
-    if isinstance(budget, str):
-        with suppress(ValueError):
-            return positive_number("The budget", float(budget.lower().removesuffix("mb")))
-        limits = known()
-        if match := [mb for name, mb in limits.items() if _bare(name) == _bare(budget)]:
-            return match[0]
-        raise GptlabError(f"The budget {budget!r} is unknown: give MB, or {', '.join(limits)}.")
-    return positive_number("The budget", budget)
+def _number_or_name(budget: float | str) -> float | str:
+    if not isinstance(budget, str):
+        return positive_number("The budget", budget)
+    with suppress(ValueError):
+        return positive_number("The budget", float(budget.lower().removesuffix("mb")))
+    for name in NAMES:
+        if _bare(name) == _bare(budget):
+            return name
+    raise GptlabError(f"The budget {budget!r} is unknown: give MB, or {', '.join(NAMES)}.")
 
 
 def _bare(name: str) -> str:

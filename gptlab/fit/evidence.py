@@ -1,105 +1,121 @@
-"""What each measurement and reading shows of a package. `RULES` is the whole rule."""
+"""How much each of the user's own measurements and readings shows of a package."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 
-from gptlab.fit.budget import PROCESSORS, Budget
+from gptlab.files import megabytes
+from gptlab.fit.classes import CPU, PROCESSORS, TITLES
 from gptlab.fit.subject import Subject
-from gptlab.measurement.identity import differences, from_cell, identify, is_misspelt
+from gptlab.formats import RUNTIMES
+from gptlab.measurement.identity import Differences, from_cell, is_misspelt
 from gptlab.measurement.run import Run
+from gptlab.measurement.sharing import is_computer
+from gptlab.spec import as_cell
 
-# The kit writes "iPhone15,2 Version 17.4", and on a Mac or a simulator, "arm64 Version 15.1".
-COMPUTER = re.compile(r"\b(i?mac(?!hine)|arm64 Version|x86_64|simulator|emulator)", re.IGNORECASE)
 VERSION = re.compile(r"(?:OS|Version) ?(\d{1,3})", re.IGNORECASE)
+
+
+class Weight(IntEnum):
+    NONE = 0  # it is of something else, and is only named
+    RAISES = 1  # the high end is at least this
+    PARTIAL = 2  # it also takes the place of the low end
+    SETTLES = 3  # it takes the place of both ends
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A run or a reading, held against the package and the processors that are asked about."""
+    """If it has any weight and its run failed, the high end is unknown."""
 
     run: Run
-    subject: Subject
-    budget: Budget
-    differences: dict[str, tuple[object, object]]  # what the reading says, and what would match
-    is_ambiguous: bool = False  # whether it also matches another package in the study
+    weight: Weight
+    doubt: str = ""  # why it settles nothing, and what would
+    differences: Differences = field(default_factory=dict)  # from the package
+    is_ambiguous: bool = False  # whether it matches another package in the study too
 
     @property
-    def rule(self) -> "Rule":
-        return next(rule for rule in RULES if rule.applies(self))
+    def size(self) -> int:
+        return self.run.resident or 0
 
     @property
-    def compute_units(self) -> str:
-        """A reading that names no processor is taken to be of the one that is asked about."""
-        named = from_cell("compute_units", self.run.settings.get("compute_units"))
-        return str(named or self.budget.compute_units or "ALL")
-
-    @property
-    def processors(self) -> set[str]:
-        return PROCESSORS.get(self.compute_units, set()) if self.subject.ios else PROCESSORS["ALL"]
-
-    @property
-    def version(self) -> int | None:
+    def ios(self) -> int | None:
         found = VERSION.search(self.run.host or "")
         return int(found[1]) if found else None
 
-    @property
-    def may_be_misspelt(self) -> bool:
-        """The kit spells every cell as gptlab does, and it alone writes samples with a model."""
-        misspelt = (is_misspelt(name, stated) for name, (stated, _) in self.differences.items())
-        return bool(self.differences) and all(misspelt) and not self.run.curve
 
-    @property
-    def may_have_missed_peak(self) -> bool:
-        run, longest = self.run, self.subject.longest
-        is_shorter = run.length and longest and run.length < longest
-        # A figure that names no model, and is far below its weights, may be of something else.
-        least = self.subject.own_low(self.budget) - self.subject.need.working
-        is_implausible = not run.model and (run.resident or 0) <= least / 2
-        has_peak = run.load_peak is not None or run.predict_peak is not None
-        return bool(not has_peak or run.coarse or is_shorter or is_implausible)
-
-
-class Rule(NamedTuple):
-    name: str  # of its sentence in `wording.toml`
-    applies: Callable[[Evidence], object]
-    low: Literal["keeps", "sets"]
-    high: Literal["keeps", "raises", "sets", "unknown"]
-
-
-# The first rule that applies says what the evidence does to each end of the need.
-RULES = (
-    Rule("run-failed", lambda e: e.run.source == "measured" and e.run.error, "keeps", "unknown"),
-    Rule("measured", lambda e: e.run.source == "measured", "keeps", "raises"),
-    Rule("other-processor", lambda e: e.processors - e.budget.processors, "keeps", "keeps"),
-    Rule("unmatched", lambda e: e.may_be_misspelt, "keeps", "raises"),
-    Rule("other-package", lambda e: e.differences, "keeps", "keeps"),
-    Rule("ambiguous", lambda e: e.is_ambiguous, "keeps", "raises"),
-    Rule("computer", lambda e: COMPUTER.search(e.run.host or ""), "keeps", "raises"),
-    Rule("fewer-processors", lambda e: e.processors != e.budget.processors, "keeps", "raises"),
-    Rule("launch-failed", lambda e: e.run.error, "sets", "unknown"),
-    Rule("missed-peak", lambda e: e.may_have_missed_peak, "sets", "raises"),
-    Rule("unseen-load", lambda e: e.run.load_peak is None, "sets", "raises"),
-    Rule("complete", lambda e: True, "sets", "sets"),
-)
-
-
-def gather(subject: Subject, runs: Sequence[Run], budget: Budget) -> Iterator[Evidence]:
-    """The package's runs, and each reading of its shape that no other package accounts for."""
-    package = identify(subject.request, subject.label, subject.need)
+def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> list[Evidence]:
+    """The highest first. `runs` may be of any packages."""
+    runs = [*subject.runs, *runs]
     measured = [run for run in runs if run.source == "measured" and run.runtime]
-    own = [run for run in measured if not differences(package, run.identity)]
-    for run in [run for run in own if not run.error] or own:  # a later success outdates a failure
-        yield Evidence(run, subject, budget, {})
+    found = list(_measurements(subject, measured, compute_units))
+    package = subject.identity
     # The two graphs of one model are expected to behave alike.
-    others = [run.identity for run in measured if differences(package, run.identity, "graph")]
+    others = [run.identity for run in measured if package.differences(run.identity, "graph")]
     for run in runs:
         has_news = run.source == "reported" and (run.peak is not None or run.error)
-        shape = run.identity["shape"]  # which could be any, if it is in the user's own words
-        if has_news and (shape == package["shape"] or isinstance(shape, str)):
-            names = differences(run.identity, package)
-            is_of_another = any(not differences(run.identity, other) for other in others)
-            if not (names and is_of_another):
-                cells = {name: (run.identity[name], package[name]) for name in names}
-                yield Evidence(run, subject, budget, cells, is_of_another)
+        stated = run.identity
+        if has_news and (stated.lengths == package.lengths or isinstance(stated.shape, str)):
+            differences = stated.differences(package)
+            is_of_another = any(not stated.differences(other) for other in others)
+            if not (differences and is_of_another):
+                reading = Evidence(run, Weight.NONE, "", differences, is_of_another)
+                weight, doubt = _weigh(reading, subject, compute_units)
+                found.append(replace(reading, weight=weight, doubt=doubt))
+    return sorted(found, key=lambda each: -each.size)
+
+
+def _measurements(subject: Subject, runs: list[Run], units: str | None) -> Iterator[Evidence]:
+    own = [run for run in runs if not subject.identity.differences(run.identity)]
+    own = [run for run in own if _processors(run, units) <= _processors(None, units)]
+    for run in [run for run in own if not run.error] or own:  # a success outdates a failure
+        runtime = RUNTIMES.get(str(run.runtime))
+        if run.error:
+            yield Evidence(run, Weight.RAISES, "Its run failed: fix that error, and measure again.")
+        elif runtime and run.resident and not runtime.is_stand_in:
+            took = f"{megabytes(run.resident)} was measured on {runtime.description}"
+            yield Evidence(run, Weight.RAISES, f"{took}, with its weights: measure it on a phone.")
+
+
+def _processors(run: Run | None, asked: str | None) -> set[str]:
+    """A run that names no processor is taken to be of the one that is asked about."""
+    named = run and asked and from_cell("compute_units", run.settings.get("compute_units"))
+    return PROCESSORS.get(str(named or asked), set())
+
+
+def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weight, str]:
+    """The first case that applies decides."""
+    run, differences = reading.run, reading.differences
+    it = f"A reading of {megabytes(reading.size)}" if reading.size else "A reading with no peak"
+    seen, allowed = _processors(run, units), _processors(None, units)
+    wanted = TITLES.get(str(units))
+    if seen - allowed:
+        return Weight.NONE, f"{it} is of other processors, so keep the app on {wanted}."
+    if differences:
+        says = ", ".join(f"{name}={as_cell(cell)}" for name, (cell, _) in differences.items())
+        write = ", ".join(f"{name}={as_cell(cell)}" for name, (_, cell) in differences.items())
+        # The kit spells every cell as gptlab does, and it alone writes samples with a model.
+        is_slip = all(is_misspelt(name, cell) for name, (cell, _) in differences.items())
+        weight = Weight.RAISES if is_slip and not run.curve else Weight.NONE
+        return weight, f"{it} says {says}: if it is of this package, write {write}."
+    if reading.is_ambiguous:
+        return Weight.RAISES, f"{it} may be of another package: add its model and options."
+    if is_computer(run.host):
+        return Weight.RAISES, f"{it} is from a computer, which reads low: measure it on a phone."
+    if seen != allowed:
+        return Weight.RAISES, f"{it} is of only some processors: measure it on {wanted}."
+    if run.error:
+        return Weight.PARTIAL, "A launch failed on the device: find why, with gl.read_log."
+    if _may_have_missed_peak(run, subject, units):
+        return Weight.PARTIAL, f"{it} may have missed the peak: measure it with the device kit."
+    if run.load_peak is None:
+        return Weight.PARTIAL, f"{it} did not see the load: measure that with the device kit."
+    return Weight.SETTLES, ""
+
+
+def _may_have_missed_peak(run: Run, subject: Subject, units: str | None) -> bool:
+    peaks = [peak for peak in (run.load_peak, run.predict_peak) if peak is not None]
+    is_shorter = run.length and subject.longest and run.length < subject.longest
+    # A figure that names no model, and is far below its weights, may be of something else.
+    is_implausible = not run.model and units != CPU and (run.peak or 0) < subject.need.weights / 2
+    return bool(not peaks or 0 in peaks or run.coarse or is_shorter or is_implausible)

@@ -9,11 +9,13 @@ import msgspec
 
 from gptlab import files, folders
 from gptlab.errors import GptlabError, refusing, require_choice
-from gptlab.fit.budget import PROCESSORS, Budget
-from gptlab.fit.evidence import Evidence, gather
+from gptlab.fit.budget import Budget
+from gptlab.fit.classes import PROCESSORS, processor_for
+from gptlab.fit.evidence import Evidence
+from gptlab.fit.judge import judge
 from gptlab.fit.subject import TOKENIZERS, Subject
 from gptlab.formats import FORMATS, open_package
-from gptlab.measurement.identity import Label, differences, from_cell, identify, is_misspelt
+from gptlab.measurement.identity import Label, from_cell, is_misspelt
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import figures_of
 from gptlab.spec import stamps
@@ -30,9 +32,28 @@ OTHER = "other"  # stands for a sheet's own words
 class Exported(msgspec.Struct):
     package: str  # its name in the folder
     tokenizer: str | None = None
-    compute_units: str | None = None
+    compute_units: str | None = None  # that its Swift uses
     lexicon_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
     runs: list[Run] = []  # the measurements and readings that the verdict rested on
+    budget: float | str | None = None
+    app_mb: float | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """As the file has them, with only the peak of each phase."""
+        return msgspec.structs.asdict(self) | {"runs": list(map(_peaks_only, self.runs))}
+
+    def applied_to(self, subject: Subject, budget: Budget) -> tuple[Subject, Budget]:
+        """Add what the folder brings, where the caller has not said otherwise."""
+        units = budget.compute_units
+        if subject.recipe and not units:
+            used = self.compute_units or "ALL"
+            units = None if used == processor_for(subject.recipe, None) else used
+        lexicon_bytes = budget.lexicon_bytes or self.lexicon_bytes
+        tokenizer = self.tokenizer or subject.tokenizer
+        return (
+            replace(subject, tokenizer=tokenizer, is_exported=True, runs=tuple(self.runs)),
+            replace(budget, compute_units=units, lexicon_bytes=lexicon_bytes),
+        )
 
 
 def read(folder: Path) -> Exported | None:
@@ -50,6 +71,7 @@ def read(folder: Path) -> Exported | None:
         require_choice("package", found.package, record.files)
         require_choice("tokenizer", found.tokenizer, [None, *TOKENIZERS])
         require_choice("compute_units", found.compute_units, [None, *PROCESSORS])
+        Budget.of(found.budget, found.app_mb)
     _require_as_exported(folder, record.files)
     if found.tokenizer == "built-in" and uses_swift_transformers(folder / "Package.swift"):
         found.tokenizer = "swift-transformers"
@@ -80,34 +102,43 @@ def uses_swift_transformers(manifest: Path) -> bool:
     return manifest.is_file() and b"true" in folders.SWITCH.findall(manifest.read_bytes())
 
 
-def evidence(
-    subject: Subject, runs: Sequence[Run], budget: Budget, earlier: dict[str, Any]
-) -> list[Run]:
-    """The runs as a folder may hold them, with this package's readings in the `earlier` record."""
+def record_of(
+    name: str, subject: Subject, runs: Sequence[Run], budget: Budget, earlier: dict[str, Any]
+) -> Exported:
+    """It keeps the readings of this package that the folder's `earlier` record has."""
     with refusing(stamps.DAMAGE, f"The folder's {RECORD} is damaged", "Choose another folder."):
         recorded = msgspec.convert(earlier.get("runs", []), list[Run])
-    package = identify(subject.request, subject.label, subject.need)
     measured = (run for run in recorded if run.source == "measured")
-    if all(differences(run.identity, package) for run in measured):
+    if all(run.identity.differences(subject.identity) for run in measured):
         recorded = []
-    found = [figures_of(run) for run in runs if run.source == "measured"]
-    readings = {}
-    for each in gather(subject, [*recorded, *runs], budget):
-        if each.run.source == "reported":
-            run = _in_our_words(each)
-            readings[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
-    return [*found, *readings.values()]
+    fit = judge(subject, [*(run for run in recorded if run.source == "reported"), *runs], budget)
+    # This run has no figures. It tells the next export which package the readings are of.
+    kept = {b"": figures_of(Run("measured", subject.request, subject.label, need=subject.need))}
+    for each in fit.evidence:
+        run = (
+            _in_our_words(each, subject) if each.run.source == "reported" else figures_of(each.run)
+        )
+        kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
+    app_mb = budget.app_mb if budget.asked or budget.app_mb else None
+    uses = subject.tokenizer, fit.compute_units, budget.lexicon_bytes
+    return Exported(name, *uses, list(kept.values()), budget.asked, app_mb)
 
 
-def _in_our_words(reading: Evidence) -> Run:
+def _peaks_only(run: Run) -> Run:
+    curve = [replace(phase, ms=[0], footprint=[phase.peak]) for phase in run.curve]
+    return replace(run, curve=curve)
+
+
+def _in_our_words(reading: Evidence, subject: Subject) -> Run:
     """A cell of a sheet is kept only as a value that gptlab knows. It matches as it did before."""
     label, differing = reading.run.label, {*reading.differences, "compute_units"}
     settings = {
         name: OTHER if name in differing and is_misspelt(name, from_cell(name, cell)) else cell
         for name, cell in label.settings.items()
     }
-    assert reading.subject.request
-    model = OTHER if "model" in differing else label.model and str(reading.subject.request.model)
-    label = Label(model, OTHER if "shape" in differing else label.shape, settings)
+    is_unsure = "model" in differing or reading.is_ambiguous  # the folder has no other package
+    model = OTHER if is_unsure else label.model and subject.identity.model
+    is_in_own_words = isinstance(reading.run.identity.shape, str)
+    label = Label(model, OTHER if is_in_own_words else label.shape, settings)
     runtime = OTHER if "format" in differing else reading.run.runtime
     return replace(figures_of(reading.run), label=label, runtime=runtime)

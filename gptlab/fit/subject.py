@@ -1,4 +1,4 @@
-"""What is judged: a package and its tokenizer, part by part, as they are planned."""
+"""What is judged: a package, which need not have been converted, and its tokenizer."""
 
 import functools
 import json
@@ -8,18 +8,17 @@ import msgspec
 
 from gptlab.errors import GptlabError
 from gptlab.files import read_table
-from gptlab.fit.budget import Budget
-from gptlab.formats import Package, estimate_request, format_of
+from gptlab.formats import FORMAT_OF_RUNTIME, Format, Package, estimate_request, format_of
 from gptlab.graph import Estimate
-from gptlab.measurement.identity import Label, label_of
+from gptlab.measurement.identity import Identity, Label, label_of
 from gptlab.measurement.run import Run
 from gptlab.models import Checkpoint
-from gptlab.spec import Need, Request
+from gptlab.spec import Need, Recipe, Request
 from gptlab.text import bpe
 
 
 class TokenizerCost(msgspec.Struct):
-    """A row of `costs.toml`, whose comment explains the fields."""
+    """A row of `tokenizers.toml`, whose comment explains the fields."""
 
     sentence: str
     fixed: int | None = None
@@ -28,76 +27,78 @@ class TokenizerCost(msgspec.Struct):
     is_unknown: bool = False
 
 
-COSTS = read_table("fit/costs.toml")
-TOKENIZERS = msgspec.convert(COSTS["tokenizers"], dict[str, TokenizerCost])
+TOKENIZERS = msgspec.convert(read_table("fit/tokenizers.toml"), dict[str, TokenizerCost])
 
 
 @dataclass(frozen=True)
 class Subject:
-    """The package need not have been converted."""
-
+    format: Format
     need: Need
-    request: Request | None
+    request: Request | None  # unknown, if gptlab did not make the package
     label: Label
     longest: int | None
     tokenizer: str  # a key of `TOKENIZERS`
+    is_converted: bool = True
+    is_exported: bool = False
+    runs: tuple[Run, ...] = ()  # the evidence that an exported folder brings
 
     @classmethod
     def of(cls, known: Package | Estimate | Run) -> "Subject":
         request = known.request
         tokenizer = _tokenizer_of(request)
-        if isinstance(known, Estimate):
-            return cls(known.need, request, Label(), known.request.length, tokenizer)
         if isinstance(known, Package):
-            layout = known.layout
-            return cls(known.need(), request, label_of(known, layout), layout.length(), tokenizer)
+            label = label_of(known, known.layout)
+            return cls(known.format, known.need(), request, label, known.layout.length(), tokenizer)
+        if isinstance(known, Estimate):
+            format, length = format_of(known.request), known.request.length
+            return cls(format, known.need, request, Label(), length, tokenizer, is_converted=False)
         assert known.need
+        format = format_of(request) if request else FORMAT_OF_RUNTIME[str(known.runtime)]
         longest = request.length if request and request.shape else known.length
-        return cls(known.need, request, known.label, longest, tokenizer)
+        return cls(format, known.need, request, known.label, longest, tokenizer)
 
     def changed_to(self, request: Request) -> "Subject":
         """The same model and kind of tokenizer, converted in another way."""
         need = estimate_request(request).need
-        return replace(self, need=need, request=request, longest=request.length)
+        return replace(self, need=need, request=request, longest=request.length, runs=())
 
     @property
-    def shape(self) -> str:
-        return self.label.shape or str(self.request and self.request.shape)
+    def language_request(self) -> Request | None:
+        """The request, if gptlab could convert the model again in other ways."""
+        return self.request if self.request and self.request.is_language_model else None
+
+    @functools.cached_property
+    def recipe(self) -> Recipe | None:
+        """Only a Core ML package has one."""
+        if request := self.language_request:
+            return Recipe.of(request)
+        return (self.need.recipe or Recipe()) if self.format.targets else None
+
+    @functools.cached_property
+    def identity(self) -> Identity:
+        return Identity.of(self.request, self.label, self.need)
 
     @property
-    def ios(self) -> int | None:
-        """The oldest iOS that runs it, if it is for Core ML."""
-        target = self.request.options.target if self.request else self.need.target
-        return int(target.removeprefix("iOS")) if target else None
+    def has_random_weights(self) -> bool:
+        return bool(self.language_request and not self.language_request.model.checkpoint)
 
-    def parts(self, budget: Budget) -> dict[str, int]:
-        """The planned bytes of each part but the app. A part that is not known is left out."""
-        need = self.need
-        activations = need.working - need.cache
-        model = {"weights": need.weights, "cache": need.cache, "activations": activations}
-        return model | self._text_parts(budget)
+    @property
+    def can_shrink_vocabulary(self) -> bool:
+        """`trim` takes the tokenizers that gptlab's own covers."""
+        return self.has_random_weights or self.tokenizer in ("built-in", "executorch")
 
-    def own_low(self, budget: Budget) -> int:
-        """The least that the model alone needs. On the CPU, mapped weights are said to be free."""
-        return self.need.low - self.need.mappable * budget.is_cpu_only
-
-    def beside(self, budget: Budget) -> tuple[int, int]:
-        """The least and the most that the parts beside the model add to it."""
-        most = sum(self._text_parts(budget).values())
-        tables = self._tokens * TOKENIZERS[self.tokenizer].mapped + budget.lexicon_bytes
-        return most - tables * budget.is_cpu_only, most
-
-    def ends(self, budget: Budget) -> tuple[int, int]:
-        """Both ends of the plan, without the app."""
-        least, most = self.beside(budget)
-        return self.own_low(budget) + least, self.need.high + most
-
-    def _text_parts(self, budget: Budget) -> dict[str, int]:
+    @property
+    def tokenizer_bytes(self) -> int | None:
+        """`None` if no tokenizer is counted."""
         cost = TOKENIZERS[self.tokenizer]
-        lexicon = {"lexicon": budget.lexicon_bytes} if budget.lexicon_bytes else {}
         if cost.fixed is None:
-            return lexicon
-        return {"tokenizer": cost.fixed + self._tokens * (cost.per_token + cost.mapped)} | lexicon
+            return None
+        return cost.fixed + self._tokens * cost.per_token + self.table_bytes
+
+    @property
+    def table_bytes(self) -> int:
+        """The part of the tokenizer that is mapped from a file."""
+        return self._tokens * TOKENIZERS[self.tokenizer].mapped
 
     @property
     def _tokens(self) -> int:

@@ -107,7 +107,7 @@ def _check_features(format: Format, shape: Any, options: Options) -> None:
     used = {name for name in OPTIONS if getattr(options, name)} | {type(shape).__name__}
     for other in FORMATS.values():
         lacking = sorted(used.intersection(other.features).difference(format.features))
-        if options.weights in other.compressions.keys() - format.compressions.keys():
+        if options.weights in set(other.compressions) - set(format.compressions):
             lacking.append(f'weights="{options.weights}"')
         if options.precision in set(other.precisions) - set(format.precisions):
             lacking.append(f'precision="{options.precision}"')

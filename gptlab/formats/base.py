@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from gptlab import workers
 from gptlab.errors import GptlabError, require_choice
@@ -18,18 +18,25 @@ from gptlab.spec.inputs import Arrays, Dimension, InputSpec
 from gptlab.spec.layout import LOGITS, POSITION, PREFILL, ROW, TOKENS, Functions, Layout
 from gptlab.spec.shapes import AnyShape, Buckets, Static
 
-Choice = tuple[AnyShape, dict[str, Any]]  # a shape, and `convert`'s options
-
 COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
 RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
 SCRATCH = "scratch"
 TOKENIZER_REMEDY = "Save the package alone, with `save`, and give the app a tokenizer of its own."
 CHUNK = 32  # tokens of prefill: longer chunks are reported to fail on the Neural Engine
+LAST = {"logits": "last"}
 WORKER_ENVIRONMENT = (
     ("TQDM_DISABLE", "1"),
     ("HF_HUB_DISABLE_TELEMETRY", "1"),
     ("DISABLE_SAFETENSORS_CONVERSION", "1"),  # transformers would ask the hub to convert
 )
+
+
+class Choice(NamedTuple):
+    """One way to convert a language model."""
+
+    label: str
+    shape: AnyShape
+    options: dict[str, Any]  # of `convert`
 
 
 @contextmanager
@@ -68,6 +75,7 @@ class RuntimeKind:
     name: str
     location: str  # its `Runtime` class, as "module:Class"
     description: str  # what a figure from it was measured on
+    is_stand_in: bool = False  # whether a phone runs another, so that its memory says nothing
     maps_weights: bool = False  # whether the weights are known to lie outside the footprint
     is_native: bool = False  # whether it is Apple's own, which compiles and picks processors
     hidden: tuple[str, ...] = ()  # libraries that would only raise its baseline
@@ -112,11 +120,10 @@ class Format:
     main: ClassVar[str] = "forward"  # the name of the default function
     features: ClassVar[tuple[str, ...]] = ()  # of the options and shapes that some format lacks
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)  # the default is first
-    compressions: ClassVar[dict[str, str]] = {}  # each value of `weights`, and a remark on it
+    compressions: ClassVar[tuple[str, ...]] = ()  # the values of `weights`, most faithful first
     targets: ClassVar[tuple[str, ...]] = ()
-    expands_weights: ClassVar[bool] = False  # whether compressed weights may be expanded at load
-    spikes_if_flexible: ClassVar[bool] = False
     is_quick_to_write: ClassVar[bool] = False
+    is_advised: ClassVar[bool] = False  # whether its need is known well enough to choose by
     has_swift: ClassVar[bool] = False  # whether gptlab's Swift can call it
     has_compute_units: ClassVar[bool] = False  # whether an app can choose the processors
     tokenizer: ClassVar[str] = "unknown"  # what an app runs, unless it has gptlab's Swift
@@ -228,9 +235,11 @@ class Format:
         need = replace(found.need, unknown="what its runtime reserves")
         return replace(found, need=need)
 
-    def choices(self, length: int, target: str | None) -> list[Choice]:
-        """The ways to take any prompt up to `length` in fixed memory, the fastest first."""
-        return []
+    def choices(self, length: int) -> list[Choice]:
+        """The ways to take any prompt up to `length`. `make_request` may refuse some."""
+        cached = {"kv_cache": True, "prefill": min(CHUNK, length) if length > 1 else None}
+        label = "Use a KV cache, and only the last token's logits"
+        return [Choice(label, Static(length), cached | LAST)]
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The ids that an app would get from a `tokenizer.json`, which may be mended first."""

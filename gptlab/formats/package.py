@@ -111,7 +111,7 @@ class Package:
         *,
         overwrite: bool = False,
         budget_mb: float | str | None = None,
-        app_mb: float = 0,
+        app_mb: float | None = None,
         compute_units: str | None = None,
         lexicon: Any = None,
         blocked: Iterable[str] | None = None,

@@ -1,7 +1,6 @@
 """`Estimate`: a `Need` and its parts, from running the forward function on shapes alone."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,6 +47,13 @@ def _concat(values: list[Any], axis: int) -> Sizes:
     return tuple(joined)
 
 
+def _slice(x: Tensor, begin: list[int], end: Any) -> Sizes:
+    """An `end` that is known only at run time is planned at its largest."""
+    if isinstance(end, Tensor):
+        return x.shape
+    return tuple(stop - start for start, stop in zip(begin, end, strict=True))
+
+
 # The shape of each op's result, for the ways in which the forward function uses it.
 SHAPES: dict[str, Callable[..., Sizes]] = {
     **dict.fromkeys(SAME_SHAPE, lambda x, **settings: x.shape),
@@ -61,7 +67,7 @@ SHAPES: dict[str, Callable[..., Sizes]] = {
     "read_state": lambda input: input.shape,
     "reduce_sum": lambda x, axes, keep_dims: (*x.shape[:-1], 1),
     "shape": lambda x: (len(x.shape),),
-    "slice_by_index": lambda x, begin, end: (1, *x.shape[1:]),
+    "slice_by_index": _slice,
     "split": lambda x, num_splits, axis: (*x.shape[:-1], x.shape[-1] // num_splits),
     "tile": lambda x, reps: (x.shape[0] * reps[0], *x.shape[1:]),
     "transpose": lambda x, perm: tuple(x.shape[axis] for axis in perm),
@@ -74,6 +80,7 @@ class Recorder:
     def __init__(self, length: int) -> None:
         self.length = length
         self.ops: list[Op] = []
+        self.read: dict[str, Sizes] = {}  # the shape of each op's `x`, which may be a constant
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op not in SHAPES and op != "range_1d":
@@ -82,6 +89,8 @@ class Recorder:
 
     def _record(self, op: str, name: str = "", **operands: Any) -> Any:
         inputs: Any = {key: (x.name,) for key, x in operands.items() if isinstance(x, Tensor)}
+        if isinstance(x := operands.get("x"), Tensor):
+            self.read[x.name] = x.shape
         if op == "concat":
             tensors = [x for x in operands["values"] if isinstance(x, Tensor)]
             inputs = {"values": tuple(x.name for x in tensors)}
@@ -153,12 +162,10 @@ class Estimate(Planned):
     parts: dict[str, int]  # bytes as stored: embedding, layers, cache, activations, logits
 
     @classmethod
-    def of(cls, request: Request, expanded_weights: int, plain: int, **parts: int) -> "Estimate":
+    def of(cls, request: Request, expanded_weights: int, **parts: int) -> "Estimate":
         weights = parts["embedding"] + parts["layers"]
         working = parts["cache"] + parts["activations"] + parts["logits"]
-        target = request.options.target
-        need = Need(weights, expanded_weights, working, target=target, cache=parts["cache"])
-        return cls(replace(need, plain_weights=plain), request, parts)
+        return cls(Need(weights, expanded_weights, working, cache=parts["cache"]), request, parts)
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name} {megabytes(size)}" for name, size in self.parts.items() if size)
@@ -191,8 +198,7 @@ def estimate_forward(request: Request, layout: Layout) -> Estimate:
             parts["embedding" if part.layer is None else "layers"] += added
     cache = count_bytes(sizes.float, whole.cache_shape(request.context))
     parts |= {"cache": cache, "activations": activations, "logits": logits}
-    plain = {name: size for name, size in sizes.stored.items() if size == sizes.expanded[name]}
-    return Estimate.of(request, sum(totals(sizes.expanded)), sum(totals(plain)), **parts)
+    return Estimate.of(request, sum(totals(sizes.expanded)), **parts)
 
 
 def _first_layers(decoder: Decoder) -> Decoder:
@@ -214,8 +220,7 @@ def _peak(
     forward = Forward(recorder, request, decoder, sizes)
     logits = forward(**inputs, kv_cache=cache if request.context else None)
     recorded = Function(tuple(recorder.ops), dict(inputs), (logits.name,))
-    shapes: Any = defaultdict(lambda: (0,))  # a constant is no activation
-    shapes |= {name: var.shape for name, var in recorded.variables.items()}
+    shapes: Any = recorder.read | {name: var.shape for name, var in recorded.variables.items()}
     _, alive = liveness(recorded, shapes)
     from_the_head = dropwhile(lambda op: not op.name.startswith("head"), recorded.ops)
     logit_names = {op.name for op in from_the_head if op.outputs[0].shape == logits.shape}

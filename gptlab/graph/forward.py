@@ -12,7 +12,7 @@ import numpy as np
 
 from gptlab.graph.builder import Builder, Var, activate
 from gptlab.models import Decoder, Part
-from gptlab.spec import Enumerated, Range, Request
+from gptlab.spec import Enumerated, Range, Recipe, Request
 
 MASKED = {"fp16": -3e4, "fp32": -1e30}  # finite, so that no sum or product with it is NaN
 CACHE = "kv_cache"
@@ -299,10 +299,28 @@ class Forward:
         return self.mb.range_1d(start=0, end=end, step=1)
 
     def mask(self, positions: Var, key_positions: Var, windowed: bool) -> Var:
-        """0 for each key that a query sees, and MASKED for the rest: [G × T, L].
+        """0 for each key that a query sees, and MASKED for the rest: [G × T, L]."""
+        recipe = Recipe.of(self.request)
+        if recipe and recipe.is_cpu_recipe and recipe.has_short_range:
+            mask = self.stored_mask(positions, windowed)
+        else:
+            mask = self.computed_mask(positions, key_positions, windowed)
+        groups = self.decoder.n_head // self.decoder.n_kv_head
+        return mask if groups == 1 else self.mb.tile(x=mask, reps=[groups, 1])
 
-        The mask is computed even where T is fixed, as storing it would add T² to each bucket.
-        """
+    def stored_mask(self, positions: Var, windowed: bool) -> Var:
+        """The corner of a table, as in the graph that iPhones have been measured with."""
+        mb, longest = self.mb, self.request.length
+        ages = np.arange(longest)[:, None] - np.arange(longest)  # of each key, for each query
+        is_seen = (ages >= 0) & (ages < (self.decoder.window if windowed else longest))
+        table = np.where(is_seen, 0, MASKED["fp32"])
+        stored = self.weights.constant("local_mask" if windowed else "mask", table)
+        length = mb.shape(x=positions)
+        end = mb.concat(values=[length, length], axis=0)
+        return mb.slice_by_index(x=stored, begin=[0, 0], end=end)  # [T, T]
+
+    def computed_mask(self, positions: Var, key_positions: Var, windowed: bool) -> Var:
+        """Computed even where T is fixed, as storing it would add T² to each bucket."""
         mb, decoder = self.mb, self.decoder
         queries = mb.expand_dims(x=positions, axes=[1])  # [T, 1]
         hidden = mb.greater(x=key_positions, y=queries)  # [T, L]
@@ -310,9 +328,7 @@ class Forward:
             too_old = mb.less_equal(x=key_positions, y=mb.sub(x=queries, y=decoder.window))
             hidden = mb.logical_or(x=hidden, y=too_old)
         precision = str(self.request.options.precision)
-        mask = self.scale(mb.cast(x=hidden, dtype=precision), MASKED[precision])
-        groups = decoder.n_head // decoder.n_kv_head
-        return mask if groups == 1 else mb.tile(x=mask, reps=[groups, 1])
+        return self.scale(mb.cast(x=hidden, dtype=precision), MASKED[precision])
 
     def rotation(self, positions: Var, windowed: bool) -> Rotation | None:
         def rows(kind: str) -> Var:

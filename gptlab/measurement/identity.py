@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import structs
 
 from gptlab.files import read_table
 from gptlab.formats import Package
-from gptlab.models import Settings
-from gptlab.spec import OPTIONS, Layout, Need, Request, shapes
+from gptlab.models import Checkpoint, Settings
+from gptlab.spec import OPTIONS, Layout, Need, Request, Shape, shapes
 from gptlab.spec.request import CHOICES, as_cell
 
-Identity = dict[str, object]  # what is known of a package; a reading may state only a part
+Differences = dict[str, tuple[Any, Any]]  # by name: what one identity states, and what another does
 
 SPELLINGS = read_table("measurement/spellings.toml")
 FILLED_IN = ("target", "precision", "graph")  # where a sheet has "unset", `convert` chose a value
@@ -34,30 +35,69 @@ def label_of(package: Package, layout: Layout) -> Label:
     return Label(shape=None if package.request.shape == layout.shape else shape)
 
 
-def identify(request: Request | None, label: Label, need: Need | None) -> Identity:
-    found: Identity = {}
-    if name := (str(request.model) if request else label.model):
-        found["model"] = name
-    if request and request.is_language_model:  # checkpoints may share a name
-        found["size"] = request.model.parameters, bool(request.model.checkpoint)
-    elif need:
-        found["size"] = need.weights
-    if request and (checkpoint := request.model.checkpoint) and checkpoint.digest:
-        found["checkpoint"] = checkpoint.digest
-        if checkpoint.weights:
-            found["checkpoint's weights"] = checkpoint.weights
-    shape = (shapes.parse(label.shape) or label.shape) if label.shape else request and request.shape
-    found["default length"] = getattr(shape, "default", None)
-    found["shape"] = (type(shape), shape.lengths) if isinstance(shape, shapes.Shape) else shape
-    if request:
-        found |= structs.asdict(request.options)
-    cells = label.settings
+@dataclass(frozen=True)
+class Identity:
+    """What is known of a package. A reading may state only a part, and the rest matches any."""
+
+    model: str | None
+    shape: Shape | str | None  # text, if it is in the user's own words
+    options: dict[str, object]  # those that are stated, and the function that was loaded
+    size: int | None = None  # a language model's parameters, or else the bytes of the weights
+    checkpoint: Checkpoint | None = None
+    family: str | None = None  # which can name a model with random weights
+
+    @classmethod
+    def of(cls, request: Request | None, label: Label, need: Need | None) -> "Identity":
+        options = structs.asdict(request.options) if request else {}
+        options |= _stated(label.settings)
+        if need:  # a reading has none, and is of any function
+            options["function"] = label.settings.get("function")
+        shape = label.shape and (shapes.parse(label.shape) or label.shape)
+        if not (request and request.is_language_model):
+            name = str(request.model) if request else label.model
+            return cls(name, shape, options, need.weights if need else None)
+        model = request.language_model
+        family = None if model.checkpoint else type(model).__name__
+        known = model.parameters, model.checkpoint, family
+        return cls(str(model), shape or request.shape, options, *known)
+
+    @property
+    def lengths(self) -> object:
+        """The shape without its default length, which changes no plan."""
+        if isinstance(self.shape, Shape):
+            return type(self.shape), self.shape.lengths
+        return self.shape
+
+    def differences(self, other: "Identity", ignoring: str = "") -> Differences:
+        """The things that both state, and on which they disagree."""
+        pairs: Differences = {"shape": (self.shape, other.shape)}
+        if self.model and other.model and not (self._names(other) or other._names(self)):
+            pairs["model"] = self.model, other.model
+        if self.size and other.size:
+            pairs["size"] = self.size, other.size
+        if self.checkpoint and other.checkpoint:
+            pairs["checkpoint"] = self.checkpoint.differing_part(other.checkpoint), None
+        for name, value in self.options.items():
+            pairs[name] = value, other.options.get(name, value)
+        pairs.pop(ignoring, None)
+        return {name: (mine, theirs) for name, (mine, theirs) in pairs.items() if mine != theirs}
+
+    def _names(self, other: "Identity") -> bool:
+        """People leave out a model's owner on the hub, or give only the family of a random one."""
+        spellings = [other.model, str(other.model).rpartition("/")[2]]
+        if other.family and not self.size:
+            spellings.append(other.family)
+        return _bare(self.model) in map(_bare, spellings)
+
+
+def _stated(cells: Settings) -> dict[str, object]:
+    found = {}
     if (precision := from_cell("precision", cells.get("weights"))) in SPELLINGS["precision"]:
         found["precision"] = precision  # as in weights=fp16
     for name in filter(cells.__contains__, OPTIONS):
         if (value := from_cell(name, cells[name])) is not None or name not in FILLED_IN:
             found[name] = value
-    return found | {"function": cells.get("function")}
+    return found
 
 
 def from_cell(name: str, cell: object) -> object:
@@ -76,24 +116,10 @@ def _bare(value: object) -> str:
     return re.sub(r"^(\w+\.)?\w*computeunits?\.|\.0$|[\W_]", "", as_cell(value).lower())
 
 
-def differences(one: Identity, other: Identity, ignoring: str = "") -> list[str]:
-    """The things that both state, and on which they disagree."""
-    stated = (name for name in one if name in other and name != ignoring)
-    found = [name for name in stated if one[name] != other[name]]
-    if "model" in found and _are_one_model(str(one["model"]), str(other["model"])):
-        found.remove("model")
-    return found
-
-
-def _are_one_model(*names: str) -> bool:
-    """People leave out a model's owner on the hub, or give only the family of a random one."""
-    short, full = sorted(names, key=len)
-    spellings = [full, full.rpartition("/")[2], re.sub(r" \d+w \d+l .*", "", full)]
-    return _bare(short) in map(_bare, spellings)
-
-
 def is_misspelt(name: str, value: object) -> bool:
-    """Whether a sheet's cell names no value that gptlab knows. No list of models is known."""
+    """Whether a sheet's cell may not mean what it says. People leave out a shape's default."""
     if name == "prefill":
         return isinstance(value, str)
-    return name == "model" or (name in SPELLINGS and as_cell(value) not in SPELLINGS[name])
+    if name in SPELLINGS:
+        return as_cell(value) not in SPELLINGS[name]
+    return name in ("model", "shape")

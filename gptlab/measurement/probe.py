@@ -16,7 +16,16 @@ from gptlab.measurement import host
 from gptlab.predict.session import largest_call
 from gptlab.spec import Arrays
 
-PHASES = ("baseline", "load", "settle", "first predict", "later predicts", "unload", "warm load")
+PHASES = (
+    "compile",  # which only the device kit records
+    "baseline",
+    "load",
+    "settle",
+    "first predict",
+    "later predicts",
+    "unload",
+    "warm load",
+)
 LATER_PREDICTS = 2
 SLOW = 0.03  # after a predict that takes this many seconds, no more are made
 POINTS = 200  # kept of each phase

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from gptlab.formats import RUNTIMES
-from gptlab.measurement.identity import Identity, Label, differences, from_cell, identify
+from gptlab.measurement.identity import Identity, Label, from_cell
 from gptlab.measurement.probe import Phase
 from gptlab.models import Settings, readable
 from gptlab.spec import DEFAULTS, OPTIONS, Need, Request
@@ -82,6 +82,7 @@ class Run:
     logits: LogitsView | None = None
     failure: str | None = None  # the error for other people, in words that can hold no path
     digest: str | None = None  # of the package at `path`
+    is_lower_bound: bool = False  # as a cell such as ">48" says
 
     @cached_property
     def model(self) -> str | None:
@@ -108,13 +109,14 @@ class Run:
 
     @property
     def coarse(self) -> bool:
-        """Whether a spike could have passed between two samples."""
-        return (self.sampled_ms or 0) > COARSE_MS
+        """Whether the true peak may be higher, as when a spike passes between two samples."""
+        return self.is_lower_bound or (self.sampled_ms or 0) > COARSE_MS
 
     @property
     def remark(self) -> str | None:
-        every = f"Its peak is a lower bound: sampled every {(self.sampled_ms or 0) / 1000:g} s."
-        return " ".join(filter(None, [self.note, every if self.coarse else None])) or None
+        every = f": sampled every {self.sampled_ms / 1000:g} s" if self.sampled_ms else ""
+        caveat = f"Its peak is a lower bound{every}." if self.coarse else None
+        return " ".join(filter(None, [self.note, caveat])) or None
 
     @property
     def peak(self) -> int | None:
@@ -149,11 +151,9 @@ class Run:
 
     @cached_property
     def identity(self) -> Identity:
-        found = identify(self.request, self.label, self.need)
-        if self.source == "reported":
-            del found["function"]
+        found = Identity.of(self.request, self.label, self.need)
         if self.runtime:
-            found.setdefault("format", from_cell("format", self.runtime))
+            found.options.setdefault("format", from_cell("format", self.runtime))
         return found
 
 
@@ -178,14 +178,14 @@ def with_plans(runs: Sequence[Run]) -> list[Run]:
     measured: dict[object, dict[object, Run]] = defaultdict(dict)
     for run in runs:
         if run.source == "measured" and (run.need or run.planned_weights is not None):
-            measured[run.identity["shape"]][*run.identity.items(), run.runtime, run.length] = run
+            measured[run.identity.lengths][repr(run.identity), run.runtime, run.length] = run
     outcomes: dict[object, Run | str] = {}  # readings that state the same things share one
     found = []
     for run in runs:
         if measured and run.source == "reported" and run.planned_weights is None:
-            stated = (*run.identity.items(), run.length)
+            stated = repr(run.identity), run.length
             if stated not in outcomes:
-                outcomes[stated] = _run_of(run, list(measured[run.identity["shape"]].values()))
+                outcomes[stated] = _run_of(run, list(measured[run.identity.lengths].values()))
             run = _with_outcome(run, outcomes[stated])
         found.append(run)
     return found
@@ -195,14 +195,16 @@ def _run_of(reading: Run, same_shape: list[Run]) -> Run | str:
     """The longest run that the reading matches, or else the reason why there is none."""
     if not same_shape:
         return f"no run has the shape {reading.shape}"
-    # A flexible shape's default length changes no plan.
-    reasons = [differences(reading.identity, run.identity, "default length") for run in same_shape]
+    reasons = [reading.identity.differences(run.identity, "shape") for run in same_shape]
     if not (found := [run for run, reason in zip(same_shape, reasons, strict=True) if not reason]):
-        return f"the runs of that shape have another {min(reasons, key=len)[0]}"
+        first, *_ = min(reasons, key=len)
+        return f"the runs of that shape have another {first}"
     if not (found := [run for run in found if reading.length in (None, run.length)]):
         return "the runs of that shape have another length"
-    if "graph" not in reading.identity:  # then it is more likely to be of a plain conversion
-        found = [run for run in found if run.identity.get("graph") == "traced"] or found
+    if (
+        "graph" not in reading.identity.options
+    ):  # then it is more likely to be of a plain conversion
+        found = [run for run in found if run.identity.options.get("graph") == "traced"] or found
     longest = max(found, key=lambda run: run.length or 0).length
     plans = {(r.planned_weights, r.planned_activations): r for r in found if r.length == longest}
     if len(plans) > 1:
@@ -217,8 +219,8 @@ def _with_outcome(reading: Run, outcome: Run | str) -> Run:
         return replace(reading, note=f"{own_words} {NO_PLAN}{outcome}.".strip())
     unusual = [
         f"{name}={value}"
-        for name, value in outcome.identity.items()
-        if name in OPTIONS and name not in reading.identity
+        for name, value in outcome.identity.options.items()
+        if name in OPTIONS and name not in reading.identity.options
         if value not in (getattr(DEFAULTS, name), "fp16", "traced", "own")
     ]
     model = outcome.model and readable(outcome.model)

@@ -9,16 +9,16 @@ from gptlab.measurement.run import Run
 FIGURES = """
     source length versions load_peak settled predict_peak mapped neural_peak planned_weights
     planned_expanded planned_activations need package_bytes load_ms warm_load_ms predict_ms
-    first_word_ms sampled_ms max_logit_error kl_divergence top1_agreement
+    first_word_ms sampled_ms max_logit_error kl_divergence top1_agreement is_lower_bound
 """.split()
 # Saved studies may have a host's own name before this, as in "ada (Linux x86_64, threads: 1)".
 MACHINE = re.compile(r"[^(]+, threads: \d+")
 DEVICE = re.compile(
     r"""(?ix)
-    \b(?: iPhone | iPad | iPod | Pixel | Galaxy | MacBook | iMac | Mac | simulator | emulator
-        | OnePlus | Xiaomi | Redmi | SM-\w\d{3}\w* | x86_64 | arm64(?=[ ]Version) )
+    \b(?: iPhone | iPad | iPod | Pixel | Galaxy | Mac(?:Book)?(?:Pro|Air|mini)? | iMac | simulator
+        | emulator | OnePlus | Xiaomi | Redmi | SM-\w\d{3}\w* | x86_64 | arm64(?=[ ]Version) )
     (?: \d+,\d+ | [ ]?[ASM]?\d\d?[aes]?\b | [ ](?:Pro|Max|Plus|mini|Air|Ultra|SE|XR|XS|XL)\b )*\b
-  | \b(?: iOS | iPadOS | macOS | Android | Version ) [ ]?\d\d?(?:\.\d+)*
+  | \b(?: iOS | iPadOS | macOS | Android | Version ) [ ]?\d\d?(?:\.\d+)* | \bmacOS\b
     """
 )
 
@@ -26,6 +26,14 @@ DEVICE = re.compile(
 def device_model(host: str | None) -> str | None:
     """The model and the system that a device's name gives, as in "iPhone 15 Pro iOS 18.1"."""
     return " ".join(DEVICE.findall(host or "")) or None
+
+
+def is_computer(host: str | None) -> bool:
+    """The kit writes "iPhone15,2 Version 17.4", and on a Mac, "arm64 Version 15.1"."""
+    model = (device_model(host) or "").lower()
+    if re.search("simulator|emulator", model):
+        return True
+    return bool(re.search("mac|arm64|x86", model)) and not re.search("iphone|ipad", model)
 
 
 def for_a_report(run: Run) -> Run:

@@ -14,7 +14,6 @@ import pandas as pd
 
 from gptlab import files, views
 from gptlab.errors import GptlabError, refusing
-from gptlab.formats import FORMAT_OF_RUNTIME
 from gptlab.measurement.identity import Label
 from gptlab.measurement.run import Run, with_plans
 from gptlab.models import Checkpoint
@@ -102,20 +101,29 @@ class Study:
         path: files.AnyPath,
         *,
         budget_mb: float | str | None = None,
-        app_mb: float = 0,
+        app_mb: float | None = None,
         overwrite: bool = False,
     ) -> Path:
         """Write one self-contained report. With a budget, it opens with each run's verdict."""
         return views.studies.write_report(self, path, budget_mb, app_mb, overwrite)
 
     def device_kit(
-        self, folder: files.AnyPath, *, defaults: Iterable[int] = (), overwrite: bool = False
+        self,
+        folder: files.AnyPath,
+        *,
+        defaults: Iterable[int] = (),
+        one_at_a_time: bool = False,
+        overwrite: bool = False,
     ) -> Path:
         """Write a Swift package that measures these runs' packages on a phone or a Mac.
 
-        Each range is also tried with each of `defaults` as its default length.
+        Each range is also tried with each of `defaults` as its default length. With
+        `one_at_a_time`, the launches instead go from the first range to Vime's recipe.
         """
-        return views.kit.write(self.runs, files.absolute(folder), list(defaults), overwrite)
+        if one_at_a_time and defaults:
+            raise GptlabError("one_at_a_time chooses its own default lengths: drop defaults=.")
+        folder = files.absolute(folder)
+        return views.kit.write(self.runs, folder, list(defaults), one_at_a_time, overwrite)
 
     def _ipython_display_(self) -> None:
         views.display.show(views.studies.evidence(self))
@@ -208,8 +216,5 @@ def _need(run: Run) -> Need | None:
     if weights is None or expanded is None or working is None:
         return None
     shape = shapes.parse(run.shape or "")
-    format = FORMAT_OF_RUNTIME.get(str(run.runtime))
-    may_spike = bool(format and format.spikes_if_flexible)
-    is_flexible = may_spike and not isinstance(shape, shapes.Static | shapes.Buckets)
     unknown = None if shape and run.length == shape.longest else "what its longest input needs"
-    return Need(weights, expanded, working, is_flexible, unknown)
+    return Need(weights, expanded, working, unknown)

@@ -7,27 +7,33 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from gptlab import files, folders, views, workers
 from gptlab.errors import GptlabError
-from gptlab.fit import Advice, Budget, Subject, exported, gather, judge, runs_in
-from gptlab.formats import Loader, LoadOptions, Package
+from gptlab.fit import exported
+from gptlab.fit.advice import Advice
+from gptlab.fit.budget import Budget
+from gptlab.fit.check import explain, runs_in
+from gptlab.fit.judge import DOES_NOT_FIT
+from gptlab.fit.subject import Subject
+from gptlab.formats import RUNTIMES, Loader, LoadOptions, Package
 from gptlab.keyboard.lexicon import Lexicon
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.measurement.run import Run
+from gptlab.measurement.sharing import figures_of
 from gptlab.measurement.study import Study
 from gptlab.measurement.trials import measure
 from gptlab.models import Model, cards
 from gptlab.predict.loaded import Loaded, complete
 from gptlab.predict.session import Session
-from gptlab.ship import swift, tokenizer
+from gptlab.ship import kit, swift, tokenizer
 from gptlab.spec import Request
 from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
 from gptlab.text import prompts
 
 CODE = "Sources/TextPrediction/Code"
+STANDALONE = "Standalone/Predictor.swift"
 CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
 CHECKED_LOGITS = 16  # of the likeliest tokens, and as many others
 SAMPLE = {"prompt": "Once upon a time", "typed": "See you tom"}
@@ -76,21 +82,25 @@ def export(
             values["lead"] = vocabulary.lead(suggesting.start)
             language = lexicon.language if lexicon else None
             tokenizer.write_search(vocabulary, suggesting, language, draft)
-        runs += [] if advice else [_verified(package)]
+        checked = [] if advice else [_verified(package)]
+        # Only Core ML itself can add to what `check` would say of the package.
+        runs += [run for run in checked if RUNTIMES[str(run.runtime)].is_native]
         subject = Subject.of(package)
         subject = replace(subject, tokenizer=values.get("tokenizer", subject.tokenizer))
-        runs = exported.evidence(subject, runs, budget, written.earlier)
-        values["verdict"] = judge(subject, runs, budget, with_remedy=True)
+        record = exported.record_of(package.path.name, subject, runs, budget, written.earlier)
+        subject, budget = record.applied_to(subject, budget)
+        values["verdict"] = verdict = explain(subject, [], budget)
         values["sample"] = values["has_tokenizer"] and _ask(package, _sample, suggesting)
         if format.has_swift and request.is_language_model:
             _write_swift(package, draft, values)
         swift.render(f"{format.name}/README.md.j2", draft / values["readme"], **values)
-        evidence = [each.run for each in gather(subject, runs, budget)]
-        opening = package.path.stem, values["verdict"], values["sample"]
-        views.advice.write_exported(draft / "report.html", *opening, advice or Study(evidence))
-        uses = subject.tokenizer, budget.compute_units, budget.lexicon_bytes
-        record = exported.Exported(package.path.name, *uses, list(map(_peaks_only, evidence)))
-        written.fields = msgspec.structs.asdict(record)
+        readings = [run for run in record.runs if run.source == "reported"]
+        shown = advice or Study([*map(figures_of, checked), *readings])
+        opening = package.path.stem, verdict, values["sample"]
+        views.advice.write_exported(draft / "report.html", *opening, shown)
+        written.fields = record.fields()
+    if verdict.verdict == DOES_NOT_FIT:
+        warnings.warn(f"{verdict} The folder was written all the same.", stacklevel=3)
     return folder
 
 
@@ -104,7 +114,7 @@ def _make_room(written: folders.Output, package: Package) -> dict[str, Any]:
     if package.format.has_swift and package.layout.tokens:
         code = [f"{CODE}/{file.name}" for file in SWIFT_SOURCES.iterdir()]
         tokenizer_files = ("tokenizer.json", "tokenizer_config.json")
-        names += [manifest, "Predictor.swift", *code]
+        names += [manifest, "Predictor.swift", STANDALONE, *code]
         names += [f"{exported.FOR_SWIFT}/{name}" for name in tokenizer_files]
     written.require_room(names)
     is_switched_on = exported.uses_swift_transformers(written.folder / manifest)
@@ -117,11 +127,6 @@ def _verified(package: Package) -> Run:
         name = package.path.name
         raise GptlabError(f"{name} failed its check, so it is not exported. {run.error}")
     return run
-
-
-def _peaks_only(run: Run) -> Run:
-    curve = [replace(phase, ms=[0], footprint=[phase.peak]) for phase in run.curve]
-    return replace(run, curve=curve)
 
 
 def _describe(package: Package, request: Request) -> dict[str, Any]:
@@ -151,7 +156,10 @@ def _write_swift(package: Package, draft: Path, values: dict[str, Any]) -> None:
     values["answer"] = _ask(package, _recorded_answer)
     values["digest"] = folders.digest(package.path)[:16]
     swift.render("Package.swift.j2", draft / values["manifest"], **values)
+    longest_call = Run("measured", package.request, length=values["longest"])
+    values["reading"] = kit.reading_label(longest_call, values["verdict"].compute_units)
     swift.render("Predictor.swift.j2", draft / "Predictor.swift", **values)
+    swift.write_nonisolated(draft / "Predictor.swift", draft / STANDALONE)
     shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
     swift.render("ExportedText.swift.j2", draft / CODE / "ExportedText.swift", **values)
 

@@ -1,5 +1,6 @@
 """What Python hands to the Swift: rendered templates, and a package's layout."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from gptlab.ship import literals
 from gptlab.spec import Buckets, Layout, Range
 
 HERE = Path(__file__).parent
+TYPE = re.compile(r"^( *)((?:public |private |final )*(?:struct|class|enum|extension) )", re.M)
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader([HERE / "templates", HERE.parent / "formats"]),
     undefined=jinja2.StrictUndefined,
@@ -25,6 +27,16 @@ TEMPLATES.filters |= {
 
 def render(template: str, path: Path, /, **values: Any) -> None:
     path.write_text(TEMPLATES.get_template(template).render(values), encoding="utf-8")
+
+
+def write_nonisolated(source: Path, path: Path) -> None:
+    """A copy for an app's own target, where a new Xcode project puts types on the main actor.
+
+    Swift takes the keyword on a type only from 6.1, so the package itself cannot have it.
+    """
+    text = TYPE.sub(r"\1nonisolated \2", source.read_text(encoding="utf-8"))
+    path.parent.mkdir()
+    path.write_text(text, encoding="utf-8")
 
 
 def package_layout(layout: Layout) -> dict[str, Any]:

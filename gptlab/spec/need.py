@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gptlab.spec.recipe import Recipe
+
 
 @dataclass(frozen=True)
 class Need:
@@ -10,11 +12,17 @@ class Need:
     weights: int  # as they are stored
     expanded_weights: int  # once the runtime has expanded or copied them
     working: int  # the cache and the activations
-    is_flexible: bool = False  # whether it has a flexible shape that can spike at load
     unknown: str | None = None  # what the plan leaves out
-    target: str | None = None  # the oldest iOS that runs the package
     cache: int = 0
-    plain_weights: int = 0  # the part of the weights that is not compressed
+    recipe: Recipe | None = None  # of a Core ML package
+    # Studies that were saved with no recipe have these, and keep them.
+    is_flexible: bool | None = None
+    target: str | None = None
+    plain_weights: int | None = None
+
+    @property
+    def activations(self) -> int:
+        return self.working - self.cache
 
     @property
     def low(self) -> int:
@@ -23,11 +31,6 @@ class Need:
     @property
     def high(self) -> int:
         return self.expanded_weights + self.working
-
-    @property
-    def mappable(self) -> int:
-        """The weights that can be used as they lie in the file."""
-        return self.weights if self.weights == self.expanded_weights else self.plain_weights
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +54,7 @@ class Planned:
     @property
     def peak_bytes(self) -> int:
         """The activations that are alive at the worst op."""
-        return self.need.working - self.need.cache
+        return self.need.activations
 
     @property
     def total_bytes(self) -> int:

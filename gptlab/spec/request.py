@@ -27,7 +27,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "precision": (None, "fp16", "fp32"),
     "logits": ("all", "last"),
     "kv_cache": (False, True),
-    "weights": (None, "int8", *CALIBRATED),
+    "weights": (None, "int8", "int8-block", *CALIBRATED),
     "print_shapes": (False, True),
     "graph": (None, "own", "traced"),
 }

@@ -137,7 +137,7 @@ def parse(text: str) -> AnyShape | None:
             return Enumerated(tuple(filter(None, numbers)), preferred)
         if re.search("range|dynamic", text) and len(numbers) in (1, 2):
             return Range(numbers[0] if numbers[1:] else 1, numbers[-1], preferred)
-        if re.search("static|fixed", text) and len(numbers) == 1:
+        if re.search(r"static|fixed|^\W*\d[\d\W]*(tokens)?$", text) and len(numbers) == 1:
             return Static(numbers[0])
     return None
 

@@ -106,7 +106,7 @@ def _run(row: Values) -> Run:
     shape = shapes.parse(row["shape"])
     fields = {name: value for name, value in row.items() if name in RUN_FIELDS}
     for name in fields:
-        if FIELDS[name][0] in (MEMORY, LENGTH):
+        if name in FIELDS and FIELDS[name][0] in (MEMORY, LENGTH):
             fields[name] = round(fields[name])
     if "runtime" in fields:
         fields["runtime"] = fields["runtime"].lower().replace(" ", "")
@@ -133,6 +133,7 @@ def _curve(samples: list[Values]) -> Run:
     for name in {*FIGURES, "sampled_ms"}:  # a column of peaks may hold what the samples missed
         if values := [each[name] for each in [found, *samples] if each.get(name) is not None]:
             row[name] = max(values)
+    row["is_lower_bound"] = any("is_lower_bound" in each for each in samples)
     for name in ("note", "error"):
         if texts := [each[name] for each in samples if name in each]:
             row[name] = listed(texts)
@@ -159,7 +160,8 @@ def _phases(samples: list[Values]) -> list[Phase]:
     for name, pairs in points.items():
         times, footprints = np.array(pairs).T
         ms = times - times[0]
-        sizes = (footprints - baseline).round().astype(int)
+        start = footprints[0] if name == "compile" else baseline  # which comes before the baseline
+        sizes = (footprints - start).round().astype(int)
         kept = thin(sizes)
         curve.append(Phase(name, ms[kept].tolist(), sizes[kept].tolist(), int(sizes.max())))
     return curve

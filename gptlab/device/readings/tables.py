@@ -32,6 +32,10 @@ HEADER_ROWS = 50  # a text file's header must be among this many first rows
 END = "\0"  # marks the end of a text, since `files.decode` removes every other one
 LARGEST = 2**42
 SUMMARY = re.compile(cells.VOCABULARY["summary"])
+FAILURE = re.compile(r"(?i)\b(crash|kill|jetsam|oom\b|out of memory|abort|fail|terminat|died)")
+DENIAL = re.compile(r"(?i)(\b(no|not|never|without)|n['’]t)\b[^,.;]*")
+YES = re.compile(r"(?i)y|yes|true|x|1|✓")
+LOWER_BOUND = re.compile(r"(?i)(?:>=?|≥|over|above|at least|more than) ?(.+)|(.+)\+")
 OTHER_MEMORY_UNIT = re.compile(r"\b([kg]i?b|(kilo|giga)?bytes)\b", re.IGNORECASE)
 
 Values = dict[str, Any]  # by field: text, or a number of bytes, milliseconds or tokens
@@ -204,7 +208,15 @@ class ReadingsTable:
         """Add the row's values, or return the reason for leaving the row out."""
         values: Values = {}
         for column, cell in row.cells.items():
-            if heading := self._columns.get(column):
+            heading = self._columns.get(column)
+            if self._tells_of_failure(cell, heading):
+                values["error"] = "The row says that the launch failed."
+                if heading and heading.dimension:
+                    continue
+            if heading:
+                if heading.dimension is MEMORY and (bound := LOWER_BOUND.fullmatch(cell.text)):
+                    cell = replace(cell, text=bound[1] or bound[2])
+                    values["is_lower_bound"] = True
                 values[heading.field] = self._value(cell, heading)
             elif column in self.header.cells:
                 self._unread_columns[column] = f'"{self.header.cells[column].text[:60]}"'
@@ -218,6 +230,16 @@ class ReadingsTable:
             raise row.first.refuse("is in a row with no shape: add one, such as static 64.")
         self.rows.append(values)
         return None
+
+    def _tells_of_failure(self, cell: Cell, heading: Heading | None) -> bool:
+        """As "killed" does in any cell but a name's, or "yes" under a heading like "Crashed?"."""
+        if cell.text[0].isdigit() and heading and heading.dimension:
+            return False
+        if heading and not heading.dimension and heading.field != "note":
+            return False
+        title = self.header.cells.get(cell.column)
+        text = title.text if title and YES.fullmatch(cell.text) else cell.text
+        return bool(FAILURE.search(DENIAL.sub("", text[:500])))
 
     def _value(self, cell: Cell, heading: Heading) -> str | float:
         dimension = heading.dimension

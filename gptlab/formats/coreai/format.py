@@ -3,7 +3,6 @@
 import hashlib
 import json
 from contextlib import suppress
-from typing import ClassVar
 
 from gptlab import files
 from gptlab.errors import GptlabError
@@ -15,6 +14,7 @@ INTERPRETER = RuntimeKind(
     "coreai",
     "gptlab.formats.coreai.runtime:CoreAIRuntime",
     "Apple's Core AI interpreter on this machine, which is neither Core ML nor a phone",
+    is_stand_in=True,
     maps_weights=True,
     may_abort=True,
     is_slow=True,
@@ -51,7 +51,7 @@ class CoreAI(Format):
     main = "main"
     features = ("kv_cache", "prefill", "graph")
     precisions = ("fp16", "fp32")
-    compressions: ClassVar = {"int8": ""}  # no public call packs 4-bit integers
+    compressions = ("int8",)  # no public call packs 4-bit integers
 
     def settle(self, request: Request) -> Request:
         lacking = {

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 from gptlab.errors import Findings, GptlabError
-from gptlab.formats.base import CHUNK, Choice, Format, LoadOptions, RuntimeKind
+from gptlab.formats.base import LAST, Choice, Format, LoadOptions, RuntimeKind
 from gptlab.formats.coreml import reader
 from gptlab.formats.coreml.audit import RULES, audit_program
 from gptlab.formats.package import Loader, Package
@@ -16,6 +16,7 @@ from gptlab.graph import Function, Plan, Program
 from gptlab.graph.estimate import Estimate, estimate_forward
 from gptlab.models import Model
 from gptlab.spec import DEFAULTS, TARGETS, InputSpec, Layout, Module, Need, Request
+from gptlab.spec.recipe import LARGEST_DEFAULT, LONGEST_RANGE
 from gptlab.spec.shapes import MAX_LENGTHS, Buckets, Range, Static
 from gptlab.spec.stamps import Stamp
 
@@ -23,6 +24,7 @@ PORTABLE = RuntimeKind(
     "portable",
     "gptlab.formats.coreml.portable:PortableRuntime",
     "the portable runtime, which is not Core ML",
+    is_stand_in=True,
     maps_weights=True,
 )
 NATIVE = RuntimeKind(
@@ -32,9 +34,7 @@ NATIVE = RuntimeKind(
     is_native=True,
     hidden=("torch", "transformers", "executorch", "torchao", "sklearn"),
 )
-OLDEST_TARGET = {"int8": "iOS16", "palette4": "iOS16", "mixed": "iOS18", "int4": "iOS18"}
 OLDEST_MACOS = {15: 12, 16: 13, 17: 14, 18: 15, 26: 26}  # for a package of each iOS version
-BLOCK_SCALES = "It has a scale for each block, which is likely to keep it off the Neural Engine."
 RECORD_BYTES = 64  # before each weight in its file
 
 
@@ -143,16 +143,10 @@ class CoreML(Format):
     main = "main"
     features = ("target", "kv_cache", "prefill", "graph", "Buckets")
     precisions = ("fp16", "fp32")
-    compressions: ClassVar = {
-        "int8": "It has a scale for each channel, which suits the Neural Engine.",
-        "mixed": BLOCK_SCALES,
-        "int4": BLOCK_SCALES,
-        "palette4": "It has palettes, which suit the Neural Engine.",
-    }
+    compressions = ("int8", "int8-block", "mixed", "int4", "palette4")
     targets = TARGETS
-    expands_weights = True
-    spikes_if_flexible = True
     is_quick_to_write = True
+    is_advised = True
     has_swift = True
     has_compute_units = True
 
@@ -180,7 +174,8 @@ class CoreML(Format):
         if options.kv_cache:
             yield "iOS18", "kv_cache=True"
         if options.weights:
-            yield OLDEST_TARGET[options.weights], f'weights="{options.weights}"'
+            has_blocks = options.weights not in ("int8", "palette4")
+            yield "iOS18" if has_blocks else "iOS16", f'weights="{options.weights}"'
         if len(listed := [spec.name for spec in inputs if spec.enumerated]) > 1:
             yield "iOS18", f"Several enumerated inputs ({', '.join(listed)})"
         for spec in inputs:
@@ -208,20 +203,23 @@ class CoreML(Format):
         return None
 
     def estimate(self, request: Request) -> Estimate:
-        layout = self.layout(request)
-        found = estimate_forward(request, layout)
-        return replace(found, need=replace(found.need, is_flexible=layout.is_flexible))
+        return estimate_forward(request, self.layout(request))
 
-    def choices(self, length: int, target: str | None) -> list[Choice]:
-        static = Static(length)
-        if target != "iOS18":
-            return [(static, {})]
-        found: list[Choice] = []
-        if length > 1:
-            found.append((static, {"kv_cache": True, "prefill": min(CHUNK, length)}))
+    def choices(self, length: int) -> list[Choice]:
+        is_short = 1 < length <= LONGEST_RANGE
+        ranged = Range(1, length, min(length, LARGEST_DEFAULT)) if is_short else Static(length)
+        for_cpu = {"target": "iOS18", "precision": "fp32", "weights": "int8-block"}
+        label = "Convert it for the CPU, with 8-bit weights"
+        found = [
+            Choice(label, ranged, for_cpu),
+            Choice(f"{label} and only the last token's logits", ranged, for_cpu | LAST),
+            *super().choices(length),
+        ]
         if shorter := [size for size in (length // 16, length // 4) if size >= 8]:
-            found.append((Buckets((*shorter, length)), {}))
-        return [*found, (static, {}), (static, {"kv_cache": True})]
+            label = "Use a few fixed lengths, and only the last token's logits"
+            found.append(Choice(label, Buckets((*shorter, length)), LAST))
+        label = "Convert it plainly: one fixed length, and only the last token's logits"
+        return [*found, Choice(label, Static(length), LAST)]
 
     def runtime_for(self, options: LoadOptions) -> RuntimeKind:
         if options.runtime == "auto" and on_macos():

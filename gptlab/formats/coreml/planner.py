@@ -10,6 +10,7 @@ import torch
 from gptlab.errors import GptlabError
 from gptlab.formats.coreml import ops
 from gptlab.formats.coreml.blobs import WeightFiles
+from gptlab.formats.coreml.recipe import recipe_of
 from gptlab.graph import Function, Op, Plan, Program, count_bytes, read_by
 from gptlab.graph.plan import Shapes, liveness
 from gptlab.spec import Buckets, Need
@@ -56,21 +57,20 @@ def resting_need(program: Program, only: str | None) -> tuple[Need, dict[str, in
     stored: dict[str, int] = {}
     expanded: dict[Hashable, int] = {}
     counted: set[Hashable] = set()
-    plain = 0
     for function in (program.functions[name] for name in layout.functions):
         for name in read_by(function.ops):
             parts = dict(_parts(function, name))
             if new := sum(size for part, size in parts.items() if part not in counted):
                 stored[name] = stored.get(name, 0) + new
-                plain += new if name in function.constants else 0
             counted.update(parts)
             var = function.variables.get(name)
             size = count_bytes(var.dtype, var.fixed or ()) if var else sum(parts.values())
             expanded[frozenset(parts)] = size if parts else 0
     states = program.states(layout.functions)
     cache = sum(count_bytes(state.dtype, state.fixed or ()) for state in states)
-    need = Need(sum(stored.values()), sum(expanded.values()), cache, layout.is_flexible)
-    return replace(need, target=f"iOS{program.opset}", cache=cache, plain_weights=plain), stored
+    recipe = recipe_of(program, layout)
+    need = Need(sum(stored.values()), sum(expanded.values()), cache, cache=cache, recipe=recipe)
+    return need, stored
 
 
 def _parts(function: Function, name: str) -> Iterator[tuple[Hashable, int]]:

@@ -162,16 +162,17 @@ def _compress_module(model: Any, kind: str) -> Any:
 def _compression_config(kind: str, shape: tuple[int, ...], uses: set[str]) -> Any:
     if kind == "palette4":
         return optimize.OpPalettizerConfig(mode="custom", lut_function=_palette)
-    if kind != "int4" or len(shape) != 2:
-        return optimize.OpLinearQuantizerConfig(dtype=kind)  # one scale a channel
-    if uses >= {"gather", "linear"}:
+    dtype = kind.removesuffix("-block")
+    if kind == "int8" or len(shape) != 2:
+        return optimize.OpLinearQuantizerConfig(dtype=dtype)  # one scale a channel
+    if kind == "int4" and uses >= {"gather", "linear"}:
         # A tied head meets a few huge features, which magnify any error in their own columns.
         block = shape[0], 1
     elif "matmul" in uses:  # whose weight is [inputs, outputs]
         block = schemes.Scheme("int4", shape[::-1]).block, 1
     else:
         block = 1, schemes.Scheme("int4", shape).block
-    return optimize.OpLinearQuantizerConfig(dtype=kind, granularity="per_block", block_size=block)
+    return optimize.OpLinearQuantizerConfig(dtype=dtype, granularity="per_block", block_size=block)
 
 
 def _palette(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

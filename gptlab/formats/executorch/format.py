@@ -6,18 +6,18 @@ import struct
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from gptlab import files, workers
 from gptlab.compress import schemes
 from gptlab.errors import GptlabError, refusing
-from gptlab.formats.base import CHUNK, TOKENIZER_REMEDY, Choice, Format, RuntimeKind
+from gptlab.formats.base import TOKENIZER_REMEDY, Format, RuntimeKind
 from gptlab.formats.executorch import tokenizer
 from gptlab.formats.executorch.tables import PteTable, packed_bytes
 from gptlab.formats.package import Package
 from gptlab.graph import Estimate, Plan, Step, count_bytes
 from gptlab.models import Model, Part
-from gptlab.spec import InputSpec, Layout, Module, Need, Range, Request, Static, stamps
+from gptlab.spec import InputSpec, Layout, Module, Need, Range, Request, stamps
 from gptlab.spec.layout import POSITION, TOKENS, Functions
 
 RUNTIME = RuntimeKind(
@@ -119,7 +119,8 @@ class ExecuTorch(Format):
     library = "executorch"
     extra = "android"
     features = ("kv_cache", "prefill", "Buckets")
-    compressions: ClassVar = {"int8": ""}
+    compressions = ("int8",)
+    is_advised = True
     tokenizer = "executorch"
 
     def claims(self, path: Path) -> bool:
@@ -146,11 +147,6 @@ class ExecuTorch(Format):
         tokens = InputSpec(TOKENS, (1, Range(1, layout.chunk) if layout.chunk > 1 else 1), "int64")
         functions: Functions = {self.main: (tokens, InputSpec(POSITION, (1,), "int64"))}
         return replace(layout, functions=functions, row=None, pads=False)
-
-    def choices(self, length: int, target: str | None) -> list[Choice]:
-        """The LLM runner needs a cache, and prefill adds very little memory to one."""
-        prefill = min(CHUNK, length) if length > 1 else None
-        return [(Static(length), {"kv_cache": True, "prefill": prefill})]
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The runner's tokenizer is C++ and may abort, so it gets a worker of its own."""
@@ -187,5 +183,5 @@ class ExecuTorch(Format):
         copies += (len(functions) - 1) * (stored(decoder.head) + layers)
         parts = {"embedding": embedding, "layers": layers, "cache": cache_bytes(request)}
         parts |= {"activations": activations, "logits": logits}
-        found = Estimate.of(request, embedding + layers + copies, 0, **parts)
+        found = Estimate.of(request, embedding + layers + copies, **parts)
         return replace(found, need=replace(found.need, unknown="what its runtime reserves"))

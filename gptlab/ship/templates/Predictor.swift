@@ -323,3 +323,43 @@ public final class Predictor {
         NSLog("%@", notice)
     }
 }
+
+
+/// This process's memory, as iOS counts it against a limit.
+struct Footprint {
+    /// The columns that say which package and device a reading is of.
+    static let columns =
+        "model,shape,length,runtime,target,precision,logits,kv_cache,prefill,weights,graph,compute_units,device"
+
+    let now: Int64
+    /// The kernel's own record of the highest that it has been, which misses no spike.
+    let peak: Int64
+
+    init?() {
+        var info = task_vm_info_data_t()
+        let words = MemoryLayout<task_vm_info_data_t>.size / MemoryLayout<integer_t>.size
+        var count = mach_msg_type_number_t(words)
+        let status = withUnsafeMutablePointer(to: &info) { pointer in
+            pointer.withMemoryRebound(to: integer_t.self, capacity: words) {
+                task_info(mach_task_self_, task_flavor_t(TASK_VM_INFO), $0, &count)
+            }
+        }
+        guard status == KERN_SUCCESS else { return nil }
+        now = Int64(info.phys_footprint)
+        peak = info.ledger_phys_footprint_peak
+    }
+
+    static var device: String {
+        var system = utsname()
+        uname(&system)
+        let machine = withUnsafeBytes(of: system.machine) { bytes in
+            String(decoding: bytes.prefix(while: { $0 != 0 }), as: UTF8.self)
+        }
+        return "\(machine) \(ProcessInfo.processInfo.operatingSystemVersionString)"
+    }
+
+    static func quoted(_ text: String) -> String {
+        let line = text.components(separatedBy: .newlines).joined(separator: " ")
+        return "\"" + line.replacingOccurrences(of: "\"", with: "\"\"") + "\""
+    }
+}

@@ -14,14 +14,15 @@ import ipywidgets as widgets
 from gptlab import files, views
 from gptlab.device.readings.runs import read_readings
 from gptlab.errors import GptlabError
-from gptlab.fit import ADVISED, Advice, Budget, advise
+from gptlab.fit.advice import Advice, advise
+from gptlab.fit.budget import Budget
 from gptlab.formats import estimate_request
 from gptlab.measurement import trials
-from gptlab.measurement.identity import Label, differences, identify
+from gptlab.measurement.identity import Identity, Label
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study, read_file, write_file
 from gptlab.models import Model
-from gptlab.spec import TARGETS, Shape
+from gptlab.spec import Shape
 from gptlab.ui.display import NOTHING, WIDGETS, Bundle, Live, block, make_widgets, private, render
 from gptlab.ui.explorer.background import Background, fetch
 from gptlab.ui.explorer.form import OWN_CHECKPOINT, PRESETS, SMALL_GPT2, Form
@@ -176,17 +177,17 @@ class Explorer(Live):
         """Advise for the form's budget, longest length and target, then run what is best."""
         form = self._form
         model, budget, length = form.model, form.budget, form.shape.longest
-        target = form["target"] or TARGETS[0]
+        target = form["target"] or None
         format = form.format.name
         chosen = form["target"], form.format
 
         def work() -> str:
-            assert budget.mb
+            assert budget.asked
             ready = self._reread(model)
             is_in_folder = ready.checkpoint and ready.checkpoint.folder  # then the form has it too
             asked = (ready if is_in_folder else model, budget, length, *chosen)
             app: dict[str, Any] = {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
-            advice = advise(ready, budget.mb, length, target, format=format, **app)
+            advice = advise(ready, budget.asked, length, target, format=format, **app)
             if asked != self._question():
                 return "The form has changed since: press Suggest again."
             self._advice = advice
@@ -194,6 +195,7 @@ class Explorer(Live):
             if not advice.choice:
                 return "Nothing surely fits: see below."
             form.adopt(advice.choice.request)
+            self._answered = self._question()
             self._refresh()
             return self._run(ready, [form.shape], form.run_options)
 
@@ -230,7 +232,7 @@ class Explorer(Live):
         def is_other(each: Run) -> bool:
             fields = ("runtime", "length", "source")
             is_alike = all(getattr(each, name) == getattr(run, name) for name in fields)
-            return not is_alike or bool(differences(each.identity, run.identity))
+            return not is_alike or bool(each.identity.differences(run.identity))
 
         self._keep(lambda runs: [*filter(is_other, runs), run])
 
@@ -311,8 +313,8 @@ class Explorer(Live):
         try:
             budget = form.budget
             advised = self._advice.study.runs if self._advice else ()
-            package = identify(form.request, Label(), None)
-            own = [run for run in self._readings.runs if not differences(run.identity, package)]
+            package = Identity.of(form.request, Label(), None)
+            own = [run for run in self._readings.runs if not run.identity.differences(package)]
             evidence = [*self._runs, *advised, *own]
             need = needs.preview(estimate_request(form.request), evidence, budget)
             prompt_error = form.prompt_error()
@@ -322,10 +324,10 @@ class Explorer(Live):
             self._preview.value = render("explorer.refusal", error)
         is_busy = self._background.job is not None
         has_runs = bool(self._runs)
-        has_advice = form.format.name in ADVISED
+        has_advice = form.format.is_advised
         enabled = {
             "Run": is_valid and not is_busy,
-            "Suggest": is_valid and not is_busy and budget.mb is not None and has_advice,
+            "Suggest": is_valid and not is_busy and budget.asked is not None and has_advice,
             "Cancel": is_busy,
             "Reset sizes": form.is_resized,
             "Remove": self._focus.value is not None,

@@ -13,7 +13,7 @@ from traitlets import TraitError
 from gptlab import formats
 from gptlab.errors import GptlabError, numbers_in
 from gptlab.files import read_table
-from gptlab.fit.budget import Budget, known
+from gptlab.fit.budget import NAMES, Budget
 from gptlab.formats import DEFAULT, Format, LoadOptions, format_of, make_request
 from gptlab.models import AnyFamily, Model
 from gptlab.spec.request import DEFAULTS, OPTIONS, TARGETS, Request
@@ -87,7 +87,7 @@ class Form:
     @property
     def budget(self) -> Budget:
         units = self["compute_units"] if self.format.has_compute_units else ""
-        return Budget.of(self["budget"].strip() or None, self["app_mb"], units or None)
+        return Budget.of(self["budget"].strip() or None, self["app_mb"] or None, units or None)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -162,13 +162,17 @@ class Form:
     def adopt(self, request: Request) -> None:
         """Take the shape and options of a suggested package."""
         assert request.shape
-        values = msgspec.structs.asdict(request.options) | {"graph": None, "precision": None}
-        del values["target"]  # The target came from the form.
+        values = msgspec.structs.asdict(request.options) | {"graph": None}
+        if request.options.precision == format_of(request).precisions[0]:
+            values["precision"] = None
         values["runtime"] = format_of(request).runtime_for(LoadOptions()).name
         if request.options.prefill:  # The request's chunk may have been cut to its context.
             values["prefill"] = 32
         if isinstance(request.shape, Buckets):
             values |= {"strategy": "buckets", "lengths": ", ".join(map(str, request.shape.lengths))}
+        elif isinstance(shape := request.shape, Range):
+            values |= {"strategy": "range", "length": shape.upper, "shortest": shape.lower}
+            values["default"] = str(shape.default)
         else:
             values |= {"strategy": "static", "length": request.shape.longest}
         self._fill({name: "" if value is None else value for name, value in values.items()})
@@ -270,7 +274,7 @@ class Form:
 def _make_fields() -> dict[str, Any]:
     """Make the form's widgets, with the choices that other modules define."""
     fields = make_widgets("form")
-    fields["budget"].options = list(known())
+    fields["budget"].options = NAMES
     menus = {
         "preset": [(short(name), name) for name in [*PRESETS, OWN_CHECKPOINT]],
         "weights": [("as is", ""), *((name, name) for name in DEFAULT.compressions)],

@@ -5,7 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from gptlab import views
-from gptlab.fit import Advice, Verdict
+from gptlab.fit.advice import Advice
+from gptlab.fit.check import Verdict
 from gptlab.keyboard.keystrokes import Keystrokes
 from gptlab.measurement.quality import Qualities
 from gptlab.measurement.study import Study
@@ -19,13 +20,12 @@ def summary(advice: Advice) -> Bundle:
     return display.private(_summary(advice), _summary(advice.for_a_report()))
 
 
-def _summary(advice: Advice) -> Bundle:
+def _summary(advice: Advice, with_verdict: bool = True) -> Bundle:
     """Return the answer, each candidate's verdict, and why each was or was not chosen."""
     columns = ["package", "download_mb", "first_word_ms", "predict_ms", "top3_agreement", "reason"]
     table = advice.table().assign(package=list(map(str, advice.candidates)))[columns]
-    verdicts = [(str(each), each.verdict) for each in advice.candidates]
-    ends = needs.verdicts(verdicts, advice.search.budget)
-    return block("studies.advice", advice, ends, display.table(table))
+    ends = needs.verdicts([(str(each), each.fit) for each in advice.candidates])
+    return block("studies.advice", advice, with_verdict, ends, display.table(table))
 
 
 def write_exported(
@@ -34,7 +34,7 @@ def write_exported(
     """Write an exported folder's report, which opens with the verdict and a sample of output."""
     page = [block("needs.verdict", verdict), block("studies.sample", sample) if sample else NOTHING]
     if isinstance(evidence, Advice):
-        page.append(summary(evidence))
+        page.append(_summary(evidence.for_a_report(), with_verdict=False))
         evidence = evidence.study
     views.report.write(title, [*page, *studies.evidence(evidence)], path, overwrite=False)
 

@@ -6,8 +6,11 @@ from pathlib import Path
 from gptlab import views
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import AnyPath
-from gptlab.fit import FITS, Budget, Subject, judge
-from gptlab.fit.wording import whole
+from gptlab.fit.budget import Budget
+from gptlab.fit.check import explain
+from gptlab.fit.judge import FITS, judge
+from gptlab.fit.subject import Subject
+from gptlab.fit.words import whole
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import for_a_report
 from gptlab.measurement.study import MEMORY, NUMBERS, Study
@@ -30,7 +33,10 @@ def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure
         kind = "curves" if runs and all(run.curve for run in runs) else "bars"
     require_choice("kind", kind, (*KINDS, "logits"))
     if kind != "logits":
-        return getattr(memory, kind)(runs, Budget.of(limit_mb).mb)
+        recipes = [Subject.of(run).recipe for run in runs if run.need]
+        oldest = min((recipe.ios for recipe in recipes if recipe), default=None)
+        limit = Budget.of(limit_mb).limit(oldest)
+        return getattr(memory, kind)(runs, limit and limit.mb)
     if not (prompted := [run for run in runs if run.logits]):
         raise GptlabError("No run has logits: measure or compare with prompt=.")
     return _logits(prompted[-1])
@@ -62,7 +68,11 @@ def evidence(study: Study, focus: Run | None = None) -> list[Bundle]:
 
 
 def write_report(
-    study: Study, path: AnyPath, budget_mb: float | str | None, app_mb: float, overwrite: bool
+    study: Study,
+    path: AnyPath,
+    budget_mb: float | str | None,
+    app_mb: float | None,
+    overwrite: bool,
 ) -> Path:
     shown = page(study, Budget.of(budget_mb, app_mb))
     return views.report.write("gptlab study", shown, path, overwrite)
@@ -83,10 +93,10 @@ def _answer(runs: Sequence[Run], budget: Budget, focus: Run | None) -> Bundle:
     trained = [run for run in verified if not run.has_random_weights]
     best = [whole(run.request) if run.request else run.model for run in trained or verified]
     models = [run.model for run in about]
-    shown = focus or about[-1]
-    found = judge(Subject.of(shown), runs, budget, with_remedy=True)
-    ends = needs.verdicts(verdicts, budget)
-    return block("studies.answer", models, budget, fitting, best, trained, found, ends)
+    # With nothing in focus, a package that needs a change is the news.
+    unfit = [run for run in about if run not in fitting]
+    found = explain(Subject.of(focus or (unfit or about)[-1]), runs, budget)
+    return block("studies.answer", models, fitting, best, trained, found, needs.verdicts(verdicts))
 
 
 def _current(runs: list[Run]) -> list[Run]:

@@ -7,7 +7,9 @@ import numpy as np
 
 from gptlab.errors import GptlabError
 from gptlab.files import MB
-from gptlab.fit import Budget, Subject, find_bounds
+from gptlab.fit.budget import Budget
+from gptlab.fit.judge import judge
+from gptlab.fit.subject import Subject
 from gptlab.measurement.probe import PHASES
 from gptlab.measurement.run import Run
 from gptlab.ui.names import named
@@ -112,8 +114,8 @@ def _with_needs(made: Figure, rows: Sequence[Run], runs: Sequence[Run], limit_mb
     for row, run in enumerate(rows):
         if run.need:
             readings = [each for each in reported if each.shape == run.shape]
-            ends = find_bounds(Subject.of(run), [run, *readings], Budget(limit_mb))
-            x += [ends.low / MB, None if ends.high is None else ends.high / MB, None]
+            fit = judge(Subject.of(run), [run, *readings], Budget(limit_mb))
+            x += [fit.low_mb, fit.high_mb, None]
             y += [row, row, None]
     if x:
         made.draw("need", x=x, y=y)

@@ -24,11 +24,11 @@ public func measureNext(in place: URL? = nil) -> String {
         try Data(String(index + 1).utf8).write(to: folder.appendingPathComponent("next.txt"))
         let trial = all[index]
         let url = folder.appendingPathComponent("readings.csv")
-        // Compiling is not loading, so it comes before the baseline. Its new path is a cold one.
-        let compiled = Result { try MLModel.compileModel(at: models.appendingPathComponent(trial.file)) }
         let recorder = try Recorder(url: url, label: trial.label)
         do {
-            try run(trial, at: try compiled.get(), recorder: recorder)
+            // Compiling is a phase of its own, before the baseline. Its new path is a cold one.
+            let compiled = try MLModel.compileModel(at: models.appendingPathComponent(trial.file))
+            try run(trial, at: compiled, recorder: recorder)
             recorder.enter("done")
         } catch {
             recorder.enter("done", error: "Core ML: \(error.localizedDescription)")
@@ -46,6 +46,8 @@ public func remaining(in folder: URL) throws -> Int {
 private func run(_ trial: Trial, at url: URL, recorder: Recorder) throws {
     defer { try? FileManager.default.removeItem(at: url) }
     let ids = (0..<trial.length).map { Int32($0 % 2) }
+    Thread.sleep(forTimeInterval: 0.5)
+    recorder.enter("baseline")
     Thread.sleep(forTimeInterval: 0.2)
     try autoreleasepool {
         recorder.enter("load")

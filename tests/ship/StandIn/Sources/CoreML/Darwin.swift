@@ -23,6 +23,7 @@ public let KERN_SUCCESS: Int32 = 0
 
 public struct task_vm_info_data_t {
     public var phys_footprint: UInt64 = 0
+    public var ledger_phys_footprint_peak: Int64 = 0
     public init() {}
 }
 
@@ -31,8 +32,11 @@ public func task_info(
     _ task: UInt32, _ flavor: task_flavor_t, _ info: UnsafeMutablePointer<integer_t>!,
     _ count: UnsafeMutablePointer<mach_msg_type_number_t>!
 ) -> Int32 {
-    let statm = FileHandle(forReadingAtPath: "/proc/self/statm")!.availableData
-    let pages = UInt64(String(decoding: statm, as: UTF8.self).split(separator: " ")[1])!
-    UnsafeMutableRawPointer(info).storeBytes(of: pages * UInt64(getpagesize()), as: UInt64.self)
+    let data = FileHandle(forReadingAtPath: "/proc/self/status")!.availableData
+    let lines = String(decoding: data, as: UTF8.self).split(separator: "\n")
+    for (place, name) in ["VmRSS:", "VmHWM:"].enumerated() {
+        let kilobytes = Int64(lines.first { $0.hasPrefix(name) }!.filter(\.isNumber))!
+        UnsafeMutableRawPointer(info).storeBytes(of: 1024 * kilobytes, toByteOffset: 8 * place, as: Int64.self)
+    }
     return KERN_SUCCESS
 }

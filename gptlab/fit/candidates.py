@@ -1,0 +1,177 @@
+"""The search behind `advise`: which packages to convert, and how they rank."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, groupby, islice
+from typing import Any
+
+from msgspec import structs
+
+from gptlab.errors import GptlabError
+from gptlab.fit import published
+from gptlab.fit.budget import Budget
+from gptlab.fit.classes import CPU, RECIPE, RECIPE_VARIANT
+from gptlab.fit.goal import Goal
+from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
+from gptlab.fit.subject import Subject
+from gptlab.formats import LoadOptions
+from gptlab.formats.base import Choice
+from gptlab.measurement.quality import Quality, score
+from gptlab.measurement.run import Run
+from gptlab.measurement.trials import MeasureOptions, Trial, run_trials
+from gptlab.predict import convert
+from gptlab.spec import Request, Static
+from gptlab.spec.request import CALIBRATED, CHOICES
+
+NEW_TOKENS = 8  # in a typical answer
+SCORED_LENGTH = 128
+SLACK = 1.02  # two measurements of one package differ by less than this
+TRIES = 3  # of each kind of change, since confirming one costs a conversion
+
+
+@dataclass(frozen=True)
+class Candidate:
+    request: Request
+    fit: Fit
+    run: Run | None = None  # `None` if it was never converted
+    quality: Quality | None = None  # of its compression, if it has one
+
+    @property
+    def is_verified(self) -> bool:
+        return self.run is not None and not self.run.error
+
+    @property
+    def is_seen(self) -> bool:
+        """Whether an iPhone has been seen to run such a package, of about this size."""
+        package_class = self.fit.package_class
+        if not package_class or package_class not in (RECIPE, RECIPE_VARIANT):
+            return False
+        return not published.is_far_larger(self.fit.subject.need.expanded_weights, package_class)
+
+    @property
+    def promise(self) -> tuple[float, ...]:
+        """All of its rank that is known before it is converted. At 8 bits, little is lost."""
+        weights = self.request.options.weights
+        loss = CHOICES["weights"].index(weights)
+        return self.fit.grade, weights in CALIBRATED, not self.is_seen, loss
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        if not self.run or self.run.error:
+            return math.inf, self.fit.grade, self.fit.low_mb
+        answer_ms = (self.run.first_word_ms or math.inf) + NEW_TOKENS * (self.run.predict_ms or 0)
+        return *self.promise, answer_ms
+
+    def __str__(self) -> str:
+        options = self.request.options
+        cache = "KV cache" if options.kv_cache else None
+        prefill = f"prefill {options.prefill}" if options.prefill else None
+        words = [str(self.request.shape), cache, prefill, options.weights or options.precision]
+        return ", ".join(filter(None, [*words, f"{options.logits} logits"]))
+
+
+@dataclass(frozen=True)
+class Search:
+    goal: Goal
+    subject: Subject  # of the model as it is: a smaller one must still count its tokenizer
+    budget: Budget
+    accept: str
+
+    def accepts(self, candidate: Candidate) -> bool:
+        return candidate.is_verified and candidate.fit.verdict in (FITS, self.accept)
+
+    def planned(self) -> list[list[Candidate]]:
+        """A group for each layout as it is, and one for each compression in any plain layout."""
+        choices = self.goal.format.choices(self.goal.max_length)
+        plain = [choice for choice in choices if "weights" not in choice.options]
+        if self.budget.compute_units not in (None, CPU):
+            choices = plain
+        groups = [self._planned([choice]) for choice in choices]
+        groups += [self._planned(plain, weights=kind) for kind in self.goal.compressions]
+        return list(filter(None, groups))
+
+    def candidates(self) -> list[Candidate]:
+        """The best first. A package is converted only if it could beat those before it."""
+        found: list[Candidate] = []
+        hopes = [min(group, key=lambda each: each.fit.grade) for group in self.planned()]
+        in_order = sorted(hopes, key=lambda each: each.promise)
+        for promise, equals in groupby(in_order, key=lambda each: each.promise):
+            group = list(equals)
+            is_beaten = any(each.is_verified and each.promise <= promise for each in found)
+            if is_beaten or group[0].fit.verdict == DOES_NOT_FIT:
+                found += group
+            else:
+                found += map(self._scored, self._converted(group))
+        return sorted(found, key=lambda candidate: candidate.rank)
+
+    def least_budget_mb(self, verdict: str) -> float | None:
+        """The least budget that gets this verdict for a package that can be verified."""
+
+        def needed(candidate: Candidate) -> float | None:
+            return candidate.fit.low_mb if verdict == MAY_FIT else candidate.fit.high_mb
+
+        leanest = min(chain(*self.planned()), key=lambda each: needed(each) or each.fit.low_mb)
+        tried = self._confirmed(leanest)
+        mb = needed(tried) if tried.is_verified else None
+        return mb and math.ceil(10 * SLACK * mb) / 10
+
+    def changes(self) -> dict[str, Any]:
+        """For each argument that can make something fit alone, the mildest value that does."""
+        goal = self.goal
+        ladders: dict[str, list[Any]] = dict(goal.ladders)
+        if (latest := goal.format.targets[-1:]) and latest[0] not in goal.targets:
+            ladders["targets"] = [latest]
+        found = {}
+        for name, values in ladders.items():
+            hopes = ((value, self._hope(replace(goal, **{name: value}))) for value in values)
+            for value, hope in islice((pair for pair in hopes if pair[1]), TRIES):
+                if hope and self.accepts(self._confirmed(hope)):
+                    found[name] = value
+                    break
+        if "targets" in found:
+            (found["target"],) = found.pop("targets")
+        return found
+
+    def _hope(self, goal: Goal) -> Candidate | None:
+        """The most promising package, if its plan is good enough, or cannot tell."""
+        best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.promise)
+        wanted = MAY_FIT if best.fit.subject.need.unknown else self.accept
+        return best if best.fit.verdict in (FITS, wanted) else None
+
+    def _planned(self, choices: list[Choice], **options: str) -> list[Candidate]:
+        found = []
+        for choice in choices:
+            for request in self.goal.requests(choice.shape, choice.options | options):
+                fit = judge(self.subject.changed_to(request), [], self.budget)
+                found.append(Candidate(request, fit))
+        return found
+
+    def _converted(self, planned: list[Candidate]) -> Iterator[Candidate]:
+        """The runs are remembered, so that advice with another budget sees the same figures."""
+        is_native = self.goal.format.runtime_for(LoadOptions()).is_native
+        trials = []
+        for each in planned:
+            load = LoadOptions(compute_units=each.fit.compute_units if is_native else None)
+            trials.append(Trial(each.request, MeasureOptions(load, times_prompt=True)))
+            trials[-1].require_feasible()
+        for each, run in zip(planned, run_trials(trials, remember=True, recall=True), strict=True):
+            subject = replace(each.fit.subject, need=run.need or each.fit.subject.need)
+            yield Candidate(each.request, judge(subject, [run], self.budget), run)
+
+    def _confirmed(self, planned: Candidate) -> Candidate:
+        try:
+            return next(self._converted([planned]))
+        except GptlabError:  # this machine cannot convert it
+            return planned
+
+    def _scored(self, candidate: Candidate) -> Candidate:
+        """Where it is quick to write one, score a package that gives every row in one call."""
+        request, model = candidate.request, self.goal.model
+        if not (candidate.is_verified and request.options.weights):
+            return candidate
+        if self.goal.format.is_quick_to_write and request.options.logits != "all":
+            shape = Static(min(SCORED_LENGTH, model.n_positions))
+            request = structs.replace(request, shape=shape)
+            request = request.with_options(logits="all", kv_cache=False, prefill=None)
+        return replace(candidate, quality=score(model, convert.build(request), None, 0))

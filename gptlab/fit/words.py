@@ -1,0 +1,177 @@
+"""A verdict in words, once all its numbers are decided."""
+
+from collections.abc import Iterator
+
+from gptlab.files import MB, megabytes
+from gptlab.fit import published
+from gptlab.fit.budget import Budget
+from gptlab.fit.changes import Change
+from gptlab.fit.classes import CPU, RECIPE, RECIPE_VARIANT, TITLES
+from gptlab.fit.evidence import Weight
+from gptlab.fit.judge import DOES_NOT_FIT, FITS, Fit
+from gptlab.fit.steps import Steps
+from gptlab.fit.subject import TOKENIZERS, Subject
+from gptlab.models import readable
+from gptlab.spec import Request
+
+
+def whole(request: Request) -> str:
+    """The model, and all that `convert` must be given."""
+    arguments = [f"{name}={value}" for name, value in request.arguments.items()]
+    how = ", ".join(filter(None, [str(request.shape or ""), *arguments]))
+    return f"{readable(request.model)} ({how})"
+
+
+def title(subject: Subject) -> str:
+    if subject.request:
+        return whole(subject.request)
+    return f"{subject.label.model} ({subject.label.shape})"
+
+
+def span(fit: Fit) -> str:
+    low = _figure(fit.low_mb, fit)
+    if fit.high_mb is None:
+        return f"at least {low} MB"
+    high = _figure(fit.high_mb, fit)
+    return f"{low} MB" if low == high else f"{low} to {high} MB"
+
+
+def _figure(mb: float, fit: Fit) -> str:
+    """As few digits as show which side of the budget it is on."""
+    limit = fit.limit.mb if fit.limit else 0
+    for digits in range(0 if mb >= 10 else 1, 7):
+        rounded = round(mb, digits)
+        if rounded and (rounded > limit) == (mb > limit):
+            break
+    return f"{rounded:,.{digits}f}"
+
+
+def answer(fit: Fit) -> str:
+    sentence = f"it needs {span(fit)}"
+    if fit.compute_units:
+        sentence = f"on {TITLES[fit.compute_units]} {sentence}"
+    if fit.budget.app_mb:
+        sentence += f", counting {fit.budget.app_mb:,g} MB for your own code"
+    if fit.high_mb is None:
+        sentence += ", with a peak that is not known"
+    if not fit.limit:
+        return f"{sentence[0].upper()}{sentence[1:]}."
+    has = f"{fit.limit.owner} has" if fit.limit.owner else "the budget is"
+    return f"{str(fit.verdict).capitalize()}: {sentence}, and {has} {fit.limit.mb:,g} MB."
+
+
+def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
+    if not fit.limit:
+        return 'For a verdict, give a budget: a number of MB, or a name such as "keyboard".'
+    if fit.verdict == FITS:
+        return _after_it_fits(fit)
+    if fit.budget.app_mb >= fit.limit.mb:
+        return "Your own code takes the whole budget: make it smaller, or raise the budget."
+    if changes and changes[0].verdict == FITS:
+        return f"To make it fit, {_lowered(changes[0].label)}."
+    if fit.verdict != DOES_NOT_FIT and (doubt := next(_doubts(fit), None)):
+        return doubt
+    if steps:
+        return f"Try the steps for a flexible shape in order: {_lowered(steps[0].label)}."
+    measure = f"measure it on {_phone(fit)}"
+    if changes:
+        trial = f"{_lowered(changes[0].label)}, then {measure}"
+        return f"No change is sure to fit: choose a smaller model, or {trial}."
+    if fit.verdict != DOES_NOT_FIT:
+        return f"Only a device can tell: {measure}, or choose a smaller model."
+    if max(fit.parts, key=fit.parts.__getitem__) == "runtime":
+        return "The device took far more than the model explains: try another shape or processor."
+    if fit.parts["activations"] > fit.parts["weights"]:
+        return "Most of that is for its inputs and outputs: make those smaller."
+    return "Most of the model's share is its weights: choose a smaller model."
+
+
+def _after_it_fits(fit: Fit) -> str:
+    subject = fit.subject
+    if subject.has_random_weights:
+        return "These weights are random: train a model of this size, and convert it the same way."
+    if subject.is_exported:
+        action = "Add it to your app"
+    elif not subject.request:
+        is_on_cpu = fit.compute_units == CPU
+        action = "Load it in your app with .cpuOnly" if is_on_cpu else "Add it to your app"
+    else:
+        action = "Export it" if subject.is_converted else "Convert and export it"
+    if fit.is_settled:
+        return f"{action}: a device has confirmed it."
+    return f"{action}, then measure it once on {_phone(fit)}."
+
+
+def _phone(fit: Fit) -> str:
+    return "an Android phone" if fit.subject.format.platform == "Android" else "an iPhone"
+
+
+def _lowered(label: str) -> str:
+    return label[0].lower() + label[1:]
+
+
+def _doubts(fit: Fit) -> Iterator[str]:
+    """The evidence, and the gaps in it, that keep the high end over the budget."""
+    if not fit.limit:
+        return
+    beside = sum(fit.parts.get(name, 0) for name in ("tokenizer", "lexicon", "app"))
+    room = (fit.limit.mb - beside) * MB
+    for each in fit.evidence:
+        if each.weight and each.doubt and (each.run.error or each.size > room):
+            yield each.doubt
+    yield from (floor.doubt for floor in fit.floors if floor.size > room)
+
+
+def why(fit: Fit) -> list[str]:
+    subject, budget = fit.subject, fit.budget
+    found = [*_readings(fit), *([] if fit.is_settled else _rule(fit))]
+    found += [each.doubt for each in fit.evidence] + [floor.doubt for floor in fit.floors]
+    if subject.recipe and subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
+        found.append("Vime reports that such a package aborts on the GPU: keep it on the CPU.")
+    if nearest := published.nearest(subject, fit.package_class):
+        found.append(f"The nearest published reading: {nearest}.")
+    if budget.app_mb and budget.app_mb == Budget.of(budget.asked).app_mb:
+        share = f"{budget.app_mb:g} MB for your own code is assumed"
+        found.append(f"The {share}: if you have measured it, give that as app_mb.")
+    found.append(TOKENIZERS[subject.tokenizer].sentence)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _readings(fit: Fit) -> Iterator[str]:
+    """The highest reading that speaks for the package, and what is assumed of it."""
+    readings = (each for each in fit.evidence if each.weight >= Weight.PARTIAL and each.size)
+    if reading := next(readings, None):
+        run = reading.run
+        yield f"{megabytes(reading.size)} was reported from {run.host or 'a device'}."
+        if not run.model or (fit.compute_units and "compute_units" not in run.settings):
+            yield "It is taken to be of this model and processor, where it does not name them."
+
+
+def _rule(fit: Fit) -> Iterator[str]:
+    """Where the ends come from, when no phone has settled them."""
+    need, package_class = fit.subject.need, fit.package_class
+    if need.unknown:
+        yield f"Its peak is unknown, since the plan leaves out {need.unknown}."
+    elif not fit.compute_units:
+        yield "Both ends are planned from the file. The high end has its runtime's copies."
+    elif not (package_class and (readings := published.support(package_class))):
+        yield (
+            "Its peak is unknown. A flexible shape has spiked by over 200 MB at load, and is known"
+            " not to only in the CPU recipe: iOS 18, fp32, and a range of up to 256 tokens with a"
+            " default of up to 16."
+        )
+    else:
+        teams = sorted({each.team for each in readings})
+        phones = sum(each.is_from_phone for each in readings)
+        counted = f"readings that others reported: {phones} from iPhones"
+        counted += f" and {len(readings) - phones} from Macs"
+        whose = f"all by one team, {teams[0]}" if len(teams) == 1 else f"by {len(teams)} teams"
+        yield f"The high end is planned for {package_class.title}, to cover {counted}, {whose}."
+        if package_class in (RECIPE, RECIPE_VARIANT):
+            yield "That recipe is for iOS 18, in fp32, with its weights as they are or in 8 bits."
+            if published.is_far_larger(need.expanded_weights, package_class):
+                yield "This model is over twice the size of any of those, so all its weights count."
+    if fit.compute_units == CPU:
+        yield "The low end leaves out the weights, which others report that the CPU does not copy."
+    elif fit.compute_units:
+        yield "The low end has the weights, which iOS 27 charges on the Neural Engine."

@@ -1,0 +1,37 @@
+"""Tell from any package how it was made."""
+
+from gptlab.compress.schemes import BLOCK
+from gptlab.graph import Function, Op, Program
+from gptlab.spec import Layout, Recipe, Static
+
+
+def recipe_of(program: Program, layout: Layout) -> Recipe:
+    """The `layout` has the functions that are loaded."""
+    functions = [program.functions[name] for name in layout.functions]
+    types = {var.dtype for function in functions for var in function.variables.values()}
+    in_blocks = [_is_int8_in_blocks(each, op) for each in functions for op in each.compressed]
+    compression = "int8-block" if all(in_blocks) else "other"
+    axes = [size for each in functions for spec in each.inputs for size in spec.flexible]
+    return Recipe(
+        ios=program.opset,
+        precision="fp16" if "float16" in types else "fp32",
+        weights=compression if in_blocks else None,
+        shape=layout.shape if len(axes) <= 1 else None,
+        functions=len(functions),
+        has_cache=bool(program.states(layout.functions)),
+        logits=_logits(functions[0], layout),
+    )
+
+
+def _is_int8_in_blocks(function: Function, op: Op) -> bool:
+    data, scale = function.operand(op, "data"), function.operand(op, "scale")
+    return data.dtype == "int8" and (data.size or 0) <= BLOCK * (scale.size or 0)
+
+
+def _logits(function: Function, layout: Layout) -> str | None:
+    """With a row for each token, an axis of the output varies, or equals the fixed length."""
+    output = function.variables.get(str(layout.logits))
+    if not (layout.tokens and output and output.shape):
+        return None
+    rows = layout.shape.length if isinstance(layout.shape, Static) else None
+    return "all" if rows in output.shape[:-1] else "last"
