@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep -ow 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: bench lab report test test-ios test-macos test-quick test-slow test-swift
+.PHONY: bench lab report spike test test-ios test-macos test-quick test-slow test-swift
 
 lab: .venv/ready
 	$(BIN)/gptlab lab notebooks
@@ -12,6 +12,9 @@ report: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python tools/bench.py
+
+spike: .venv/ready
+	$(BIN)/python tools/spike.py spike
 
 test: .venv/ready
 	$(BIN)/ruff check .

@@ -138,7 +138,7 @@ def test_a_folder_that_has_changed_gets_no_verdict(pattern, spoil, message, expo
 def test_a_folder_from_before_the_record_opens_and_is_not_replaced(tmp_path):
     shutil.copytree(ROOT / "tests/released/version_2/prefill.mlpackage", tmp_path / "a.mlpackage")
     (tmp_path / "Predictor.swift").write_text("// Written by gptlab for a.mlpackage")
-    assert gl.check(tmp_path, 48).verdict == "fits"
+    assert gl.check(tmp_path, 200).verdict == "fits"
     with refused("Predictor.swift is not in its record. Move these files"):
         gl.convert(TINY, gl.Static(8)).export(tmp_path, overwrite=True)
 
@@ -146,7 +146,8 @@ def test_a_folder_from_before_the_record_opens_and_is_not_replaced(tmp_path):
 def test_exporting_again_keeps_a_reading_of_this_package_alone(exported, tmp_path):
     package, folder = exported[0], shutil.copytree(exported[1], tmp_path / "app")
     for study in (None, gl.read_readings(exported[1].with_name("sheet.csv"))):
-        package.export(folder, overwrite=True, budget_mb=48, study=study)
+        with pytest.warns(UserWarning, match="Does not fit.*written all the same"):
+            package.export(folder, overwrite=True, budget_mb=48, study=study)
         assert gl.check(folder, 48).verdict == "does not fit"
         assert "Does not fit" in (folder / "README.md").read_text()
         assert (folder / "gptlab.json").read_text().count('"reported"') == 1
@@ -159,14 +160,14 @@ def test_the_explorer_judges_only_what_a_folder_holds_now(tmp_path):
     checkpoint(tmp_path / "model", "gpt2")
     explorer = gl.Explorer()
     fields = explorer._form.fields
-    fields["preset"].value, fields["budget"].value = OWN_CHECKPOINT, "8"
+    fields["preset"].value, fields["budget"].value = OWN_CHECKPOINT, "18"
     explorer._form.start_from(gl.from_pretrained(tmp_path / "model"), has_tokenizer=False)
     explorer._suggest().result()
     assert "Ship model" in explorer.to_html(tmp_path / "report.html").read_text()
     checkpoint(tmp_path / "model", "gpt2", vocab_size=200_000)
     asyncio.run(explorer.run())
     page = explorer.to_html(tmp_path / "report.html").read_text()
-    assert "Ship model" not in page and ">fits<" not in page and "Does not fit" in page
+    assert "Ship model" not in page and "Fits:" not in page and "Does not fit" in page
     assert "Does not fit" in explorer._preview.value and len(explorer.study) == 2
 
 

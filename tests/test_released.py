@@ -134,9 +134,9 @@ def test_a_package_of_the_third_release_still_matches_its_seed(pattern):
 def test_a_folder_of_the_third_release_is_checked_and_replaced(tmp_path):
     """The fixture lacks its report, which has 5 MB of plotly."""
     folder = shutil.copytree(THIRD / "exported", tmp_path / "app")
-    found = gl.check(folder, 48, 15)
-    assert (found.verdict, found.budget.compute_units) == ("fits", "CPU_ONLY")
-    assert "measured" in found.source
+    found = gl.check(folder, 200, 15)
+    assert (found.verdict, found.compute_units) == ("fits", "CPU_ONLY")
+    assert [run.runtime for run in found.subject.runs] == ["portable"]
     package = gl.convert(LLAMA, gl.Static(8))
     package.export(folder, overwrite=True)
     assert [path.name for path in folder.glob("*.mlpackage")] == [package.path.name]

@@ -15,6 +15,7 @@ jobs:
           - { os: macos-15, target: test-macos }
           - { os: macos-15, target: test-swift }
           - { os: macos-15, target: test-ios }
+          - { os: macos-15, target: spike }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -23,3 +24,9 @@ jobs:
         with:
           python-version: "3.13"
       - run: make ${{ matrix.target }}
+      - if: matrix.target == 'spike'
+        uses: actions/upload-artifact@v4
+        with:
+          name: spike
+          path: spike/
+          if-no-files-found: error

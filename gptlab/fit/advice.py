@@ -58,8 +58,7 @@ def advise(
     subject = Subject.of(estimate(model, Static(max_length), format=format, target=target))
     budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
     budget.require_usable(subject.format)
-    targets = (target,) if target else (None, *subject.format.targets[-1:])
-    goal = Goal(model, max_length, subject.format, targets)
+    goal = Goal(model, max_length, subject.format, target, may_raise_target=not target)
     search = Search(goal, replace(subject, is_converted=True), budget, accept)
     advice = Advice(search, search.candidates(), lexicon)
     if not advice.choice:

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any
 
 from msgspec import structs
 
 from gptlab.errors import GptlabError
-from gptlab.fit import published
 from gptlab.fit.budget import Budget
-from gptlab.fit.classes import CPU, RECIPE, RECIPE_VARIANT
+from gptlab.fit.classes import CPU
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
 from gptlab.fit.subject import Subject
@@ -27,7 +26,6 @@ from gptlab.spec.request import CALIBRATED, CHOICES
 NEW_TOKENS = 8  # in a typical answer
 SCORED_LENGTH = 128
 SLACK = 1.02  # two measurements of one package differ by less than this
-TRIES = 3  # of each kind of change, since confirming one costs a conversion
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,7 @@ class Candidate:
     @property
     def is_seen(self) -> bool:
         """Whether an iPhone has been seen to run such a package, of about this size."""
-        package_class = self.fit.package_class
-        if not package_class or package_class not in (RECIPE, RECIPE_VARIANT):
-            return False
-        return not published.is_far_larger(self.fit.subject.need.expanded_weights, package_class)
+        return self.fit.is_cpu_recipe and not self.fit.is_far_larger
 
     @property
     def promise(self) -> tuple[float, ...]:
@@ -119,25 +114,19 @@ class Search:
     def changes(self) -> dict[str, Any]:
         """For each argument that can make something fit alone, the mildest value that does."""
         goal = self.goal
-        ladders: dict[str, list[Any]] = dict(goal.ladders)
-        if (latest := goal.format.targets[-1:]) and latest[0] not in goal.targets:
-            ladders["targets"] = [latest]
-        found = {}
-        for name, values in ladders.items():
-            hopes = ((value, self._hope(replace(goal, **{name: value}))) for value in values)
-            for value, hope in islice((pair for pair in hopes if pair[1]), TRIES):
-                if hope and self.accepts(self._confirmed(hope)):
-                    found[name] = value
-                    break
-        if "targets" in found:
-            (found["target"],) = found.pop("targets")
-        return found
+        ladders = {
+            "max_length": goal.shorter(),
+            "vocab_size": goal.with_fewer_tokens(),
+            "target": [replace(goal, target=latest) for latest in goal.format.targets[-1:]],
+        }
+        found = {name: next(filter(self._is_met, goals), None) for name, goals in ladders.items()}
+        return {name: getattr(goal, name) for name, goal in found.items() if goal}
 
-    def _hope(self, goal: Goal) -> Candidate | None:
-        """The most promising package, if its plan is good enough, or cannot tell."""
+    def _is_met(self, goal: Goal) -> bool:
+        """The most promising package is converted if its plan is good enough, or cannot tell."""
         best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.promise)
         wanted = MAY_FIT if best.fit.subject.need.unknown else self.accept
-        return best if best.fit.verdict in (FITS, wanted) else None
+        return best.fit.verdict in (FITS, wanted) and self.accepts(self._confirmed(best))
 
     def _planned(self, choices: list[Choice], **options: str) -> list[Candidate]:
         found = []

@@ -3,10 +3,9 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gptlab.fit.budget import Budget
-from gptlab.fit.classes import CPU, RECIPE, RECIPE_VARIANT, processor_for
+from gptlab.fit.classes import CPU, processor_for
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import FITS, MAY_FIT, Fit, judge
 from gptlab.formats.base import LAST, Choice
@@ -15,6 +14,7 @@ from gptlab.spec import Range, Recipe, Request, Static
 
 # "mixed" is left out, since its size is known only once it is calibrated.
 COMPRESSIONS = {"int8": "8 bits", "int4": "4 bits", "palette4": "a 4-bit palette"}
+TYPING_LENGTH = 64  # tokens that are enough for a keyboard
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +43,7 @@ class Change:
 
 def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     """Those that fit come first. Of the rest, the one that is least over the budget does."""
-    if not (fit.grade and fit.limit):
+    if not fit.grade:
         return []
     planned = judge(replace(fit.subject, runs=()), [], fit.budget)
     if planned.verdict == FITS and fit.verdict == MAY_FIT:
@@ -62,7 +62,9 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     if request := fit.subject.language_request:
         search = Search(fit, runs, request)
         found = _mildest(list(filter(helps, [*found, *search.conversions()])))
-        found += search.smaller_models(min(each.grade for each in [fit, *(c.fit for c in found)]))
+        reached = found[0].fit if found else fit
+        if reached.verdict != FITS:
+            found += search.smaller_models(reached.grade)
     return sorted(filter(helps, found), key=lambda change: (change.fit.grade, change.fit.excess_mb))
 
 
@@ -73,8 +75,7 @@ def _mildest(changes: list[Change]) -> list[Change]:
     for change in changes:
         fit = change.fit
         if fit.grade == best:
-            is_recipe = fit.package_class in (RECIPE, RECIPE_VARIANT)
-            kept.setdefault((fit.compute_units, is_recipe), change)
+            kept.setdefault((fit.compute_units, fit.is_cpu_recipe), change)
     return list(kept.values())
 
 
@@ -88,63 +89,55 @@ class Search:
 
     @property
     def goal(self) -> Goal:
-        format = self.fit.subject.format
-        targets = dict.fromkeys([self.request.options.target, *format.targets[-1:]])
-        return Goal(self.request.language_model, self.request.length, format, tuple(targets))
+        request, format = self.request, self.fit.subject.format
+        return Goal(request.language_model, request.length, format, request.options.target, True)
 
     def conversions(self) -> Iterator[Change]:
         goal = self.goal
-        _, shape, options = same = self._as_it_is(goal)
+        same, *others = self._choices(goal)
         fixed = Static(goal.max_length)
         choices = [
             same,
-            Choice("Return only the last token's logits", shape, options | LAST),
-            Choice(f"Use a fixed length of {fixed.length:,} tokens", fixed, options),
-            *goal.format.choices(goal.max_length),
+            Choice(same.shape, same.options | LAST, "Return only the last token's logits"),
+            Choice(fixed, same.options, f"Use a fixed length of {fixed.length:,} tokens"),
+            *others,
         ]
-        for kind in filter(goal.compressions.__contains__, COMPRESSIONS):
-            label = f"Compress its weights to {COMPRESSIONS[kind]}"
-            choices.append(Choice(label, shape, options | {"weights": kind}))
+        for kind, name in COMPRESSIONS.items():
+            options = same.options | {"weights": kind}
+            choices.append(Choice(same.shape, options, f"Compress its weights to {name}"))
         for choice in choices:
             for request in goal.requests(choice.shape, choice.options):
-                if request.shape != shape or request.options != self.request.options:
+                if (request.shape, request.options) != (self.request.shape, self.request.options):
                     yield self._change(goal, choice, request)
 
     def smaller_models(self, to_beat: int) -> list[Change]:
-        """A shorter length or a smaller vocabulary, and both only if neither alone does as well."""
-        ladders = self.goal.ladders
-        if not to_beat:
-            return []
-        if not self.fit.subject.can_shrink_vocabulary:
-            ladders.pop("vocab_size", None)
-        found = [self._first_to_beat(to_beat, {name: ladders[name]}) for name in ladders]
-        if len(ladders) > 1 and not any(found):
-            found.append(self._first_to_beat(to_beat, ladders))
-        return list(filter(None, found))
+        """A shorter length or a smaller vocabulary, and both only if neither alone will do."""
+        goal = self.goal
+        found = self._first_to_beat(to_beat, goal.shorter())
+        if self.fit.subject.can_shrink_vocabulary:
+            found += self._first_to_beat(to_beat, goal.with_fewer_tokens())
+            if not found and goal.max_length > TYPING_LENGTH:
+                short = replace(goal, max_length=TYPING_LENGTH)
+                found += self._first_to_beat(to_beat, short.with_fewer_tokens())
+        return found
 
-    def _first_to_beat(self, grade: int, ladders: dict[str, list[int]]) -> Change | None:
-        """Go down the ladders together, as far as the best verdict that their ends give."""
-        goals = []
-        for step in range(max(map(len, ladders.values()))):
-            sizes: Any = {name: each[min(step, len(each) - 1)] for name, each in ladders.items()}
-            goals.append(replace(self.goal, **sizes))
-        best = self._best(goals[-1]).fit.grade
+    def _first_to_beat(self, grade: int, goals: list[Goal]) -> list[Change]:
+        """The first of ever smaller goals that does as well as the last, if that is well enough."""
+        best = self._best(goals[-1]).fit.grade if goals else grade
         if best >= grade:
-            return None
+            return []
         first = bisect.bisect_left(goals, True, key=lambda goal: self._best(goal).fit.grade <= best)
-        return self._best(goals[first])
+        return [self._best(goals[first])]
 
     def _best(self, goal: Goal) -> Change:
         found = []
-        for choice in [self._as_it_is(goal), *goal.format.choices(goal.max_length)]:
+        for choice in self._choices(goal):
             if request := next(goal.requests(choice.shape, choice.options), None):
                 found.append(self._change(goal, choice, request))
-                if found[-1].verdict == FITS:
-                    break
         return min(found, key=lambda change: change.fit.grade)
 
-    def _as_it_is(self, goal: Goal) -> Choice:
-        """The request's own options, in gptlab's own graph, at the goal's length."""
+    def _choices(self, goal: Goal) -> list[Choice]:
+        """First the request as it is, in gptlab's own graph and at the goal's length."""
         shape, length = self.request.shape, goal.max_length
         if isinstance(shape, Range) and shape.lower < length:
             shape = Range(shape.lower, length, min(length, shape.default or length))
@@ -152,7 +145,8 @@ class Search:
             shape = Static(length)
         options = self.request.arguments
         options.pop("graph", None)
-        return Choice("", shape, options)
+        others = (choice for choice in goal.format.choices(length) if choice.label)
+        return [Choice(shape, options), *others]
 
     def _change(self, goal: Goal, choice: Choice, request: Request) -> Change:
         subject, budget = self.fit.subject.changed_to(request), self.fit.budget
@@ -171,20 +165,24 @@ class Search:
             steps.append(f"Shorten its input to {goal.max_length:,} tokens")
         if choice.label:
             steps.append(choice.label)
+        label = _joined(steps)
         if recipe and request.options.target != self.request.options.target:
-            steps.append(f"Require iOS {recipe.ios}")
+            label = (
+                f"{label} (for iOS {recipe.ios} and later)"
+                if steps
+                else f"Require iOS {recipe.ios}"
+            )
 
         verb = "estimate" if subject.need.unknown else "convert"  # a file would tell more
         package = _call(verb, [model, f"gl.{request.shape!r}"], request.arguments)
         fit = judge(subject, self.runs, budget)
-        return Change(_joined(steps), fit, _check(package, budget, self.runs))
+        return Change(label, fit, _check(package, budget, self.runs))
 
 
 def _joined(steps: list[str]) -> str:
     """One sentence, of steps that each start with a capital."""
-    first, *others = steps or ["Convert it with gptlab's own graph"]
-    words = [first, *(step[0].lower() + step[1:] for step in others)]
-    return ", and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    first, *others = steps or ["Use gptlab's own graph"]
+    return ", and ".join([first, *(step[0].lower() + step[1:] for step in others)])
 
 
 def _check(package: str, budget: Budget, runs: Sequence[Run]) -> str:

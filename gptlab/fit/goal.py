@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gptlab.errors import GptlabError
@@ -19,7 +19,8 @@ class Goal:
     model: Model
     max_length: int
     format: Format
-    targets: tuple[str | None, ...]  # those that may be tried. `None` is the oldest that works
+    target: str | None  # `None` is the oldest that works
+    may_raise_target: bool
     vocab_size: int | None = None  # in place of the model's own
 
     def requests(self, shape: Shape, options: dict[str, Any]) -> Iterator[Request]:
@@ -27,7 +28,8 @@ class Goal:
         model = self.model
         if self.vocab_size:  # a checkpoint's own weights would not suit it
             model = model.replace(checkpoint=None, vocab_size=self.vocab_size)
-        for target in self.targets:
+        later = self.format.targets[-1:] if self.may_raise_target else ()
+        for target in dict.fromkeys([self.target, *later]):
             with suppress(GptlabError):
                 chosen = options | {"format": self.format.name, "target": target}
                 yield make_request(model, shape, **chosen)
@@ -37,11 +39,8 @@ class Goal:
         """The most faithful first. Blocks of 8 bits are tried only in the recipe that has them."""
         return [kind for kind in self.format.compressions if kind != "int8-block"]
 
-    @property
-    def ladders(self) -> dict[str, list[int]]:
-        """For each field that can shrink, its smaller values, the mildest first."""
-        found = {
-            "max_length": [length for length in LENGTHS if length < self.max_length],
-            "vocab_size": [size for size in VOCABULARIES if size < self.model.vocab_size],
-        }
-        return {name: values for name, values in found.items() if values}
+    def shorter(self) -> list["Goal"]:
+        return [replace(self, max_length=n) for n in LENGTHS if n < self.max_length]
+
+    def with_fewer_tokens(self) -> list["Goal"]:
+        return [replace(self, vocab_size=n) for n in VOCABULARIES if n < self.model.vocab_size]

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from gptlab.files import MB
 from gptlab.fit import published
 from gptlab.fit.budget import Budget, Limit
-from gptlab.fit.classes import CPU, PROCESSORS, PackageClass, classify, processor_for
+from gptlab.fit.classes import (
+    CPU,
+    PROCESSORS,
+    RECIPE,
+    RECIPE_VARIANT,
+    PackageClass,
+    classify,
+    processor_for,
+)
 from gptlab.fit.evidence import Evidence, Weight, gather
 from gptlab.fit.subject import TOKENIZERS, Subject
 from gptlab.measurement.run import Run
@@ -58,6 +66,14 @@ class Fit:
         if self.high_mb is None:
             return math.inf
         return max(0, self.high_mb - self.limit.mb) if self.limit else 0
+
+    @property
+    def is_cpu_recipe(self) -> bool:
+        return self.package_class in (RECIPE, RECIPE_VARIANT)
+
+    @property
+    def is_far_larger(self) -> bool:
+        return published.is_far_larger(self.subject.need, self.package_class)
 
     @property
     def is_settled(self) -> bool:
@@ -120,8 +136,7 @@ def _terms(subject: Subject, package_class: PackageClass | None, units: str | No
         return {"weights": weights, "cache": need.cache, "activations": need.activations}
     if not (package_class and published.support(package_class)):
         return None
-    is_far_larger = published.is_far_larger(need.expanded_weights, package_class)
-    return package_class.terms(need, units, is_far_larger)
+    return package_class.terms(need, units, published.is_far_larger(need, package_class))
 
 
 def _floors(subject: Subject, evidence: list[Evidence], units: str | None) -> Iterator[Floor]:

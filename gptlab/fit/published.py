@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from typing import Literal
 
 from gptlab.files import MB, read_rows
-from gptlab.fit.classes import TITLES, PackageClass, classify
+from gptlab.fit.classes import PackageClass, classify
 from gptlab.fit.subject import Subject
-from gptlab.spec import Recipe, shapes
+from gptlab.spec import Need, Recipe, shapes
 
 BASES = {
     "added": "adding {:g} MB",
@@ -55,6 +55,14 @@ class Published:
         return classify(self.recipe, self.compute_units)
 
     @property
+    def high_mb(self) -> float | None:
+        """What its class allows such a package, taking its logits for its activations."""
+        if not self.package_class:
+            return None
+        need = Need(0, round(self.expanded_mb * MB), round(self.logits_mb * MB))
+        return sum(self.package_class.terms(need, self.compute_units, False).values()) / MB
+
+    @property
     def is_usable(self) -> bool:
         """Whether it is a footprint less its baseline, and so could refute a formula."""
         return self.basis == "added"
@@ -64,23 +72,22 @@ class Published:
         return not self.device.startswith("Mac")
 
     def __repr__(self) -> str:
-        where = f"{self.device}, on {TITLES[self.compute_units]}"
         figure = f"{BASES[self.basis].format(self.mb)} {MOMENTS[self.moment]}"
-        return f"{self.team} reported {self.model} {figure} ({where}; {self.source})"
+        return f"{self.team} reported {self.model} {figure} ({self.device}; {self.source})"
 
 
 READINGS = read_rows("published_readings.csv", Published)
 
 
 @cache
-def support(package_class: PackageClass) -> list[Published]:
+def support(package_class: PackageClass | None) -> list[Published]:
     return [each for each in READINGS if each.is_usable and each.package_class == package_class]
 
 
-def is_far_larger(expanded_bytes: float, package_class: PackageClass) -> bool:
+def is_far_larger(need: Need, package_class: PackageClass | None) -> bool:
     """Whether a model is over twice the largest of its class that an iPhone was measured with."""
     sizes = (each.expanded_mb for each in support(package_class) if each.is_from_phone)
-    return expanded_bytes > 2 * MB * max(sizes, default=0)
+    return need.expanded_weights > 2 * MB * max(sizes, default=0)
 
 
 def nearest(subject: Subject, package_class: PackageClass | None) -> Published | None:
@@ -92,11 +99,10 @@ def nearest(subject: Subject, package_class: PackageClass | None) -> Published |
             each.package_class != package_class,
             not each.is_from_phone,
             bool(each.logits) != bool(recipe.logits),
-            each.basis == "whole app",
-            each.moment != "peak",
+            not each.is_usable,
             abs(math.log(each.expanded_mb * MB / max(1, subject.need.expanded_weights))),
-            each.recipe.shape != recipe.shape,
             type(each.recipe.shape) is not type(recipe.shape),
+            each.recipe.shape != recipe.shape,
             -each.mb,
         )
 

@@ -6,7 +6,7 @@ from gptlab.files import MB, megabytes
 from gptlab.fit import published
 from gptlab.fit.budget import Budget
 from gptlab.fit.changes import Change
-from gptlab.fit.classes import CPU, RECIPE, RECIPE_VARIANT, TITLES
+from gptlab.fit.classes import CPU, TITLES
 from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, Fit
 from gptlab.fit.steps import Steps
@@ -48,12 +48,12 @@ def _figure(mb: float, fit: Fit) -> str:
 
 def answer(fit: Fit) -> str:
     sentence = f"it needs {span(fit)}"
+    if fit.high_mb is None:
+        sentence += " (its peak is unknown)"
     if fit.compute_units:
         sentence = f"on {TITLES[fit.compute_units]} {sentence}"
     if fit.budget.app_mb:
         sentence += f", counting {fit.budget.app_mb:,g} MB for your own code"
-    if fit.high_mb is None:
-        sentence += ", with a peak that is not known"
     if not fit.limit:
         return f"{sentence[0].upper()}{sentence[1:]}."
     has = f"{fit.limit.owner} has" if fit.limit.owner else "the budget is"
@@ -167,9 +167,9 @@ def _rule(fit: Fit) -> Iterator[str]:
         counted += f" and {len(readings) - phones} from Macs"
         whose = f"all by one team, {teams[0]}" if len(teams) == 1 else f"by {len(teams)} teams"
         yield f"The high end is planned for {package_class.title}, to cover {counted}, {whose}."
-        if package_class in (RECIPE, RECIPE_VARIANT):
-            yield "That recipe is for iOS 18, in fp32, with its weights as they are or in 8 bits."
-            if published.is_far_larger(need.expanded_weights, package_class):
+        if fit.is_cpu_recipe:
+            yield "The CPU recipe is iOS 18, fp32, and weights as they are or in 8-bit blocks."
+            if fit.is_far_larger:
                 yield "This model is over twice the size of any of those, so all its weights count."
     if fit.compute_units == CPU:
         yield "The low end leaves out the weights, which others report that the CPU does not copy."

@@ -34,9 +34,9 @@ WORKER_ENVIRONMENT = (
 class Choice(NamedTuple):
     """One way to convert a language model."""
 
-    label: str
     shape: AnyShape
     options: dict[str, Any]  # of `convert`
+    label: str = ""  # for the ways that can save memory
 
 
 @contextmanager
@@ -238,8 +238,7 @@ class Format:
     def choices(self, length: int) -> list[Choice]:
         """The ways to take any prompt up to `length`. `make_request` may refuse some."""
         cached = {"kv_cache": True, "prefill": min(CHUNK, length) if length > 1 else None}
-        label = "Use a KV cache, and only the last token's logits"
-        return [Choice(label, Static(length), cached | LAST)]
+        return [Choice(Static(length), cached | LAST)]
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The ids that an app would get from a `tokenizer.json`, which may be mended first."""

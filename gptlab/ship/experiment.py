@@ -10,7 +10,6 @@ from gptlab.spec.recipe import LARGEST_DEFAULT
 
 
 class Launch(NamedTuple):
-    title: str
     request: Request
     compute_units: str
 
@@ -22,20 +21,19 @@ def one_at_a_time(start: Request, shape: Range) -> list[Launch]:
     all_four = small_default.with_options(precision="fp32", target="iOS18")
     options = start.options
     launches = [
-        Launch("As it is", start, "ALL"),
-        Launch("Only the CPU", start, CPU),
-        Launch("Only fp32", start.with_options(precision="fp32"), "ALL"),
-        Launch("Only iOS 18", start.with_options(target="iOS18"), "ALL"),
-        Launch("Only a small default", small_default, "ALL"),
-        Launch("All four", all_four, CPU),
-        Launch("All but the CPU", all_four, "ALL"),
-        Launch("All but fp32", all_four.with_options(precision=options.precision), CPU),
-        Launch("All but iOS 18", all_four.with_options(target=options.target), CPU),
-        Launch("All but a small default", structs.replace(all_four, shape=shape), CPU),
-        Launch("Vime's recipe", all_four.with_options(weights="int8-block", graph="own"), CPU),
+        Launch(start, "ALL"),
+        # Each of the four changes alone.
+        Launch(start, CPU),
+        Launch(start.with_options(precision="fp32"), "ALL"),
+        Launch(start.with_options(target="iOS18"), "ALL"),
+        Launch(small_default, "ALL"),
+        # All four, and then all but each one.
+        Launch(all_four, CPU),
+        Launch(all_four, "ALL"),
+        Launch(all_four.with_options(precision=options.precision), CPU),
+        Launch(all_four.with_options(target=options.target), CPU),
+        Launch(structs.replace(all_four, shape=shape), CPU),
+        # The recipe as gptlab builds it.
+        Launch(all_four.with_options(weights="int8-block", graph="own"), CPU),
     ]
-    # A package that has some of the four already would be launched twice.
-    distinct: dict[object, Launch] = {}
-    for launch in launches:
-        distinct.setdefault((launch.request, launch.compute_units), launch)
-    return list(distinct.values())
+    return list(dict.fromkeys(launches))  # a package may have some of the four already

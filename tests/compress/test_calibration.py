@@ -150,10 +150,10 @@ def test_the_audit_says_which_scales_a_package_has(model, weights, code):
 def test_advice_says_what_a_compression_costs(model):
     options = {"logits": "last", "weights": "int4"}
     budget = gl.check(gl.estimate(model, gl.Static(8), **options)).low_mb
-    advice = gl.advise(model, 1.001 * budget, 8, "iOS18", accept="may fit")
-    reasons = advice.table().set_index("weights").reason
-    assert "top token at" in reasons["int4"] and "keep it off the Neural" in reasons["int4"]
-    assert "over the budget" in reasons["int8"] and "more faithful" in reasons["palette4"]
+    advice = gl.advise(model, 1.001 * budget, 8, accept="may fit", compute_units="ALL")
+    rows = advice.table().set_index("weights")
+    assert rows.index[0] == "int4" and rows.kl_divergence["int4"] > 0 and "block-" in advice.remark
+    assert "over the budget" in rows.reason["int8"] and "not converted" in rows.reason["palette4"]
 
 
 @pytest.mark.slow

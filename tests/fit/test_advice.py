@@ -1,5 +1,5 @@
+from dataclasses import replace
 from itertools import pairwise
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -20,14 +20,13 @@ from support import (
 )
 
 import gptlab as gl
-from gptlab.fit import budget
-from gptlab.fit.advice import Candidate
+from gptlab.fit.budget import Budget
 from gptlab.measurement.run import Run
 
 
 @pytest.fixture(scope="module", params=["iOS15", slow("iOS18")])
 def advice(request):
-    return gl.advise(POST, "keyboard", 512, request.param)
+    return gl.advise(POST, 48, 512, request.param)
 
 
 def test_the_posts_model_goes_into_a_keyboard(advice):
@@ -38,40 +37,39 @@ def test_the_posts_model_goes_into_a_keyboard(advice):
         gl.plan(advice.best).peak_bytes
         <= gl.plan(gl.convert(POST, gl.Range(1, 512))).peak_bytes / 10
     )
-    assert "confirm it on a device" in advice.basis
+    assert "confirm it on a device" in advice.basis and advice.compute_units == "ALL"
 
 
-def test_candidates_rank_by_verdict_then_faithfulness_then_time_to_answer():
-    def candidate(verdict="fits", kl=None, first_word_ms=10, predict_ms=10, low_mb=1, error=None):
+def test_it_prefers_what_an_iphone_has_run_and_names_its_target_and_processor():
+    advice = gl.advise(gl.GPT2(64, 1, 2, vocab_size=8000), "keyboard", 64)
+    request = advice.best.request
+    assert (request.shape, request.options.weights) == (gl.Range(1, 64, default=16), "int8-block")
+    assert advice.compute_units == gl.check(advice.best).compute_units == "CPU_ONLY"
+    assert "iOS18" in repr(advice) and "the CPU alone" in repr(advice)
+    table = advice.table()
+    assert table.fits[0] and 0 < table.kl_divergence[0] < 0.01 and "iPhones" in table.reason[0]
+    assert table.runtime.notna().sum() == 2  # the others could not win
+    elsewhere = gl.advise(TINY, 48, 8, compute_units="CPU_AND_NE")
+    assert (str(elsewhere.choice), elsewhere.compute_units) == (
+        "static 8, fp16, last logits",
+        "CPU_AND_NE",
+    )
+
+
+def test_of_equal_candidates_the_soonest_to_answer_wins(advice):
+    def timed(first_word_ms, predict_ms, error=None):
         run = Run("measured", first_word_ms=first_word_ms, predict_ms=predict_ms, error=error)
-        quality = kl and SimpleNamespace(kl_divergence=kl)
-        return Candidate(None, run, SimpleNamespace(verdict=verdict, low_mb=low_mb), quality)
+        return replace(advice.choice, run=run)
 
     best_first = [
-        candidate(first_word_ms=30, predict_ms=1),  # a slow first word is won back in an answer
-        candidate(first_word_ms=10, predict_ms=10),
-        candidate(first_word_ms=500, predict_ms=1),  # but not a very slow one
-        candidate(first_word_ms=None, predict_ms=1),
-        candidate(kl=0.01, first_word_ms=5, predict_ms=5),
-        candidate(kl=0.1, first_word_ms=1, predict_ms=1),
-        candidate("may fit", first_word_ms=1, predict_ms=1),
-        candidate(error="It differs.", first_word_ms=1, predict_ms=1),
-        candidate("does not fit", low_mb=50),
-        candidate("does not fit", low_mb=60, first_word_ms=1),
+        timed(30, 1),  # a slow first word is won back in an answer
+        timed(10, 10),
+        timed(500, 1),  # but not a very slow one
+        timed(None, 1),
+        timed(1, 1, "It differs."),
     ]
     assert all(better.rank < worse.rank for better, worse in pairwise(best_first))
-
-
-def test_advice_lists_its_candidates_by_rank(advice):
-    ranks = [candidate.rank for candidate in advice.candidates]
-    assert ranks == sorted(ranks)
-    table = advice.table()
-    exact = table[table.weights == "fp16"]
-    assert [run.error for run in advice.study.runs] == [None] * len(exact) and exact.fits.all()
-    assert list(exact.index) == list(range(len(exact)))
-    assert exact.prefill.notna()[0] == exact.kv_cache.any()  # never one token a call
-    # No compression can beat an fp16 package that fits, so none was converted.
-    assert table.download_mb[len(exact) :].isna().all() and (table.high_mb > 19).all()
+    assert advice.candidates == sorted(advice.candidates, key=lambda each: each.rank)
 
 
 def test_random_weights_are_not_to_be_shipped(advice):
@@ -82,8 +80,10 @@ def test_check_agrees_with_each_row(advice):
     for candidate in advice.candidates:
         options = msgspec.structs.asdict(candidate.request.options)
         package = gl.convert(POST, candidate.request.shape, **options)
-        found = gl.check(package, "keyboard", study=advice.study)
-        assert found.answer == candidate.verdict.answer
+        found = gl.check(package, 48)
+        assert found.verdict == candidate.fit.verdict
+        assert found.high_mb == pytest.approx(candidate.fit.high_mb, abs=0.01)
+    assert gl.check(advice.best, 48).reason == advice.verdict.reason
 
 
 def test_export_writes_what_to_ship_and_spares_what_is_there(advice, tmp_path):
@@ -105,18 +105,18 @@ def test_export_writes_what_to_ship_and_spares_what_is_there(advice, tmp_path):
 def test_it_names_the_neural_engine_checks_that_its_choice_misses(advice):
     missed = [item.code for item in gl.audit(advice.best) if item.code.startswith("ane-")]
     assert (missed[0], missed[-1]) == ("ane-long-axis", "ane-linear")
-    assert "off the Neural Engine: ane-long-axis." in repr(advice)
+    assert "off the Neural Engine: ane-long-axis." in advice.remark
 
 
 @pytest.mark.thorough
 def test_when_nothing_fits_there_is_still_a_table_and_a_report(tmp_path):
-    advice = gl.advise(POST, 14, 64, "iOS16")
-    with refused(r"Nothing fits 14 MB.*fits a budget of \d.*vocab_size of.*may fit.*int8"):
+    advice = gl.advise(POST, 18, 64, "iOS16")
+    with refused(r"Nothing fits 18 MB.*vocab_size of.*fits a budget of \d.*may fit"):
         _ = advice.best
     assert not advice.table().fits.any()
     assert advice.table().verdict.tolist() == ["may fit", "may fit", "does not fit"]
-    assert "Nothing fits 14 MB" in advice.to_html(tmp_path / "report.html").read_text()
-    assert "int8" in gl.advise(POST, 14, 64, "iOS16", accept="may fit").best.path.name
+    assert "Nothing fits 18 MB" in advice.to_html(tmp_path / "report.html").read_text()
+    assert "int8" in gl.advise(POST, 18, 64, "iOS16", accept="may fit").best.path.name
 
 
 @pytest.mark.thorough
@@ -144,16 +144,14 @@ def test_the_budget_and_each_change_that_advice_names_fit(model, length, target,
 @pytest.mark.thorough
 def test_each_kind_of_change_is_named():
     model = gl.GPT2(32, 1, 8, vocab_size=100_000, n_positions=512)
-    assert gl.advise(model, 14, 512).changes.keys() >= {"max_length", "target"}
-    assert gl.advise(model, 6, 16).changes.keys() == {"vocab_size"}
+    assert gl.advise(model, 25, 512, "iOS15").changes.keys() == {"max_length", "vocab_size"}
+    assert gl.advise(model, 20, 16, "iOS15").changes.keys() == {"vocab_size"}
+    assert gl.advise(model, "keyboard", 16, "iOS15", app_mb=45).changes["target"] == "iOS18"
 
 
 def test_budgets_by_name():
-    assert [budget.in_mb(name) for name in ("Keyboard extension", "share", "12 MB")] == [
-        48,
-        120,
-        12,
-    ]
+    names = ("Keyboard extension", "share", "12 MB")
+    assert [Budget.of(name).limit().mb for name in names] == [77, 120, 12]
     with refused("keyboard, widget"):
         gl.advise(TINY, "watch", 8)
 
@@ -181,5 +179,5 @@ def test_a_compression_that_cannot_win_is_not_converted(tmp_path, empty_cache):
     table = gl.advise(checkpoint(tmp_path / "mine", "llama"), 48, 8, "iOS16").table()
     compressed = table[table.weights != "fp16"]
     assert table.fits[0] and len(compressed) == 2 and compressed.runtime.isna().all()
-    assert compressed.reason.str.contains("more faithful package fits").all()
+    assert compressed.reason.str.contains("could not be the best").all()
     assert not list(empty_cache.glob("*/rounded.pt"))

@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import EFFORT, POST, ROOT, TINY, seeded
+from support import EFFORT, POST, TINY, seeded
 
 import gptlab as gl
 from gptlab.files import MB, megabytes
-from gptlab.fit.evidence import RULES
 from gptlab.measurement.identity import Label
 from gptlab.measurement.run import Run
 from gptlab.models import Checkpoint
@@ -72,6 +71,12 @@ def test_a_shape_in_ones_own_words_is_named(check):
     assert "write shape=static 64." in check(STATIC, "shape,peak\nthe first one,300").reason
 
 
+def test_a_range_with_its_default_left_out_is_not_passed_over(check):
+    recipe = gl.estimate(POST, gl.Range(1, 16, default=8), precision="fp32", target="iOS18")
+    found = check(recipe, "shape,peak\nrange 1-16,300")
+    assert found.verdict == "may fit" and "write shape=range 1-16 default 8" in found.next_step
+
+
 def test_a_reading_of_another_run_in_the_study_is_left_to_it(check):
     other = gl.estimate(POST, gl.Static(64), weights="int8")
     beside = gl.Study([Run("measured", other.request, need=other.need, runtime="portable")])
@@ -111,13 +116,13 @@ KIT = "shape,model,load peak,predict peak,compute units,host\n" + "".join(
 @pytest.mark.parametrize(
     ("host", "units", "verdict", "words"),
     [
-        ("iPhone17 Version 26.1", "CPU_ONLY", "fits", "170.0 MB is of the CPU and GPU"),
-        ("iPhone17 Version 26.1", "CPU_AND_GPU", "does not fit", "170.0 MB reported"),
+        ("iPhone17 Version 26.1", "CPU_ONLY", "fits", "170.0 MB is of other processors"),
+        ("iPhone17 Version 26.1", "CPU_AND_GPU", "does not fit", "170.0 MB was reported"),
         ("iPhone17 Version 26.1", "CPU_AND_NE", "may fit", "iOS 27 also counts"),
-        ("iPhone17 Version 27.0", "CPU_AND_NE", "fits", "20.0 MB reported"),
-        ("iPhone17 Version 27.0", None, "may fit", "170.0 MB is of the CPU and GPU"),
+        ("iPhone17 Version 27.0", "CPU_AND_NE", "fits", "20.0 MB was reported"),
+        ("iPhone17 Version 27.0", None, "may fit", "170.0 MB is of only some processors"),
         ("arm64 Version 27.0", "CPU_ONLY", "may fit", "measure it on a phone"),
-        ("MacBook Air", "CPU_AND_NE", "does not fit", "a plan of its graph"),
+        ("MacBook Air", "CPU_AND_NE", "does not fit", "from a computer"),
     ],
 )
 def test_a_reading_speaks_for_its_own_system_and_processor(host, units, verdict, words, check):
@@ -127,7 +132,7 @@ def test_a_reading_speaks_for_its_own_system_and_processor(host, units, verdict,
 
 def test_a_reading_that_names_no_processor_is_of_the_one_asked_about(check):
     found = check(LARGE, "shape,peak\nstatic 64,18", compute_units="CPU_ONLY", app_mb=15)
-    assert found.verdict == "fits" and "taken to be of this model on the CPU alone" in found.reason
+    assert found.verdict == "fits" and "taken to be of this model and processor" in found.reason
     assert found.high_mb == pytest.approx(18 + 15 + found.parts["tokenizer"])
 
 
@@ -165,7 +170,6 @@ def readings(draw):
 def test_what_holds_of_every_verdict(model, options, budgets, app_mb, units, runs):
     estimate = gl.estimate(model, gl.Static(64), **options)
     plain = gl.check(estimate, None, app_mb)
-    assert sum(plain.parts.values()) == pytest.approx(plain.low_mb)
 
     small, large = (
         gl.check(estimate, budget, app_mb, gl.Study(runs), compute_units=units)
@@ -174,13 +178,12 @@ def test_what_holds_of_every_verdict(model, options, budgets, app_mb, units, run
     order = ["fits", "may fit", "does not fit"]
     assert order.index(large.verdict) <= order.index(small.verdict)
     assert large.high_mb is None or large.low_mb <= large.high_mb
+    assert large.high_mb is None or sum(large.parts.values()) == pytest.approx(large.high_mb)
+    assert min(large.parts.values()) >= 0
+    for found in (small, large):
+        sentences = re.split(r"(?<=\.) (?=[A-Z])", repr(found))
+        assert sentences == [found.answer, found.next_step]
     if large.verdict == "fits":
         assert large.high_mb >= plain.low_mb or "reported" in large.source  # weights are not free
         over = [run.peak for run in runs if run.peak > max(budgets) * MB]
-        assert not over or f"A reading of {megabytes(max(over))}" in large.doubts
-
-
-def test_the_manual_has_the_same_table():
-    text = (ROOT / "docs/method.md").read_text()
-    rows = re.findall(r"^\| `([a-z-]+)` \|.*\| (\w+) \| (\w+) \|$", text, re.MULTILINE)
-    assert rows == [(rule.name, rule.low, rule.high) for rule in RULES]
+        assert not over or f"A reading of {megabytes(max(over))}" in large.reason

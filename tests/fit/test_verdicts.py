@@ -25,20 +25,22 @@ def readings(tmp_path, text):
 
 def test_of_the_posts_packages_only_the_static_one_fits(packages):
     wanted = ["fits", "may fit", "does not fit", "may fit"]
-    assert [gl.check(package, 48).verdict for package in packages] == wanted
-    assert [gl.check(gl.estimate(POST, shape), 48).verdict for shape in POST_SHAPES] == wanted
-    assert "flexible shape" in gl.check(packages[1], 48).reason
+    assert [gl.check(package, 60).verdict for package in packages] == wanted
+    assert [gl.check(gl.estimate(POST, shape), 60).verdict for shape in POST_SHAPES] == wanted
+    assert "flexible shape" in gl.check(packages[1], 60).reason
 
 
 @pytest.mark.thorough
 def test_with_the_posts_readings_the_flexible_ones_do_not_fit(packages, tmp_path):
     study = gl.compare(POST, POST_SHAPES) + gl.read_readings("post_readings.csv")
-    found = [gl.check(package, "keyboard", study=study) for package in packages]
+    found = [gl.check(package, 60, study=study) for package in packages]
     wanted = ["fits"] + ["does not fit"] * 3
     assert [each.verdict for each in found] == wanted
     assert [each.low_mb for each in found[1:]] == [227, 281, 328]
-    report = study.to_html(tmp_path / "report.html", budget_mb=48).read_text()
-    assert re.findall(r">(fits|may fit|does not fit)</b>", report)[1:] == wanted
+    report = study.to_html(tmp_path / "report.html", budget_mb=60).read_text()
+    assert re.findall(r">(fits|may fit|does not fit)</b>", report)[:4] == wanted
+    parts = found[3].parts
+    assert sum(parts.values()) == pytest.approx(328) and parts["runtime"] > 290
     ends = study.plot("bars", limit_mb=48).data[-1].x
     assert ends[:2] == pytest.approx((found[0].low_mb, found[0].high_mb))
 
@@ -46,9 +48,9 @@ def test_with_the_posts_readings_the_flexible_ones_do_not_fit(packages, tmp_path
 def test_the_ends_of_a_compressed_package_and_the_apps_share():
     estimate = gl.estimate(POST, gl.Static(64), logits="last", weights="int8")
     alone, beside = gl.check(estimate, 15), gl.check(estimate, 15, app_mb=6)
-    assert alone.low_mb < 11 and 19 < alone.high_mb < 21
+    assert alone.low_mb < 11 and 34 < alone.high_mb < 36
     assert (alone.verdict, beside.verdict) == ("may fit", "does not fit")
-    assert "expands compressed weights" in alone.reason and beside.high_mb == alone.high_mb + 6
+    assert beside.high_mb == pytest.approx(alone.high_mb + 6)
 
 
 def compressed(target):
@@ -66,11 +68,9 @@ def test_a_mac_never_proves_that_weights_stay_compressed(target):
     estimate = compressed(target)
     planned = gl.check(estimate, 15)
     found = gl.check(estimate, 15, study=on_a_mac(estimate, load_peak=11 * MB))
-    assert "11.0 MB measured on Core ML on a Mac" in found.reason
+    assert "11.0 MB was measured on Core ML on a Mac" in found.reason
     assert (found.verdict, found.high_mb) == ("may fit", planned.high_mb)
     assert found.low_mb == (estimate.weight_bytes + estimate.peak_bytes) / MB
-    assert ("will not fit on iOS 16" in found.reason) == (target == "iOS16")
-    assert "iOS 16" not in gl.check(estimate, 30).reason
 
 
 @pytest.mark.parametrize(
@@ -78,6 +78,10 @@ def test_a_mac_never_proves_that_weights_stay_compressed(target):
     [
         ("arm64 Version 15.1 (Build 24B83)", "may fit"),
         ("MacBook Air", "may fit"),
+        ("MacBookPro18,3", "may fit"),
+        ("iPhone 15 Simulator", "may fit"),
+        ("Mackenzie's iPhone", "fits"),
+        ("Mac's iPad", "fits"),
         ("iPhone15,2 Version 17.4 (Build 21E219)", "may fit"),
         ("iPhone 12, iOS 18", "may fit"),
         ("iPhone15,2 Version 16.7 (Build 20H19)", "fits"),
@@ -88,29 +92,28 @@ def test_a_reading_from_a_later_system_does_not_speak_for_ios_16(host, verdict, 
     study = readings(tmp_path, f'shape,load peak,host\nstatic 64,12,"{host}"')
     found = gl.check(compressed("iOS16"), 15, study=study)
     assert found.verdict == verdict
-    is_a_mac = "arm64" in host or "Mac" in host
+    is_a_mac = any(word in host for word in ("arm64", "MacBook", "Simulator"))
     assert (gl.check(compressed("iOS17"), 15, study=study).verdict == "fits") != is_a_mac
 
 
 def test_someone_elses_package_has_its_target_read_from_the_file(tmp_path):
     package = gl.convert(POST, gl.Static(64), logits="last", weights="int8")
     foreign = edited(package, tmp_path, lambda model: model.description.ClearField("metadata"))
-    assert "will not fit on iOS 16" in gl.check(foreign, 15).reason
+    assert "a keyboard before iOS 18 has 62 MB" in gl.check(foreign).answer
 
 
 def test_the_neural_engines_memory_must_fit_too():
     estimate = gl.estimate(TINY, gl.Static(8))
     found = gl.check(estimate, 48, study=on_a_mac(estimate, load_peak=9 * MB, neural_peak=40 * MB))
     assert (found.verdict, found.high_mb) == ("may fit", 49)
-    assert "40.0 MB of it on the Neural Engine" in found.reason
+    assert "49.0 MB was measured on Core ML on a Mac" in found.next_step
 
 
-def test_a_measurement_raises_the_high_end_and_a_short_run_lowers_nothing():
+def test_the_portable_runtime_and_a_short_run_change_nothing():
     package = gl.convert(TINY, gl.Static(64))
-    planned, study = gl.check(package, 48), gl.measure(package, "portable")
-    measured = gl.check(package, 1.01 * planned.high_mb, study=study)
-    assert measured.low_mb == planned.low_mb and measured.verdict == "may fit"
-    assert "portable runtime, which is not Core ML" in measured.reason
+    (run,) = gl.measure(package, "portable").runs
+    measured = gl.check(package, 48, study=gl.Study([replace(run, load_peak=900 * MB)]))
+    assert (measured.reason, measured.source) == (gl.check(package, 48).reason, "planned")
     buckets = gl.convert(TINY, gl.Buckets([4, 128]))
     (short,) = gl.measure(buckets, length=4).runs
     assert short.need.working == gl.plan(buckets).peak_bytes > 10 * short.planned_activations
@@ -127,6 +130,17 @@ def test_a_measurement_raises_the_high_end_and_a_short_run_lowers_nothing():
         ("shape,load peak,error\nrange 1-64,30,killed", "may fit"),
         ("shape,load peak,error\nrange 1-64,,killed", "may fit"),
         ("shape,load peak\nrange 1-64,2", "may fit"),
+        ("shape,load peak,model\nrange 1-64,0,gpt2", "may fit"),
+        ("shape,load peak,note\nrange 1-64,30,crashed on launch", "may fit"),
+        ("shape,load peak,Result\nrange 1-64,30,Jetsam", "may fit"),
+        ("shape,load peak,Crashed?\nrange 1-64,30,yes", "may fit"),
+        ("shape,load peak,Crashed?\nrange 1-64,30,no", "fits"),
+        ("shape,load peak,note\nrange 1-64,30,no crash or kill", "fits"),
+        ("shape,load peak,note\nrange 1-64,30,It didn't crash", "fits"),
+        ("shape,load peak\nrange 1-64,killed", "may fit"),
+        ("shape,load peak\nrange 1-64,>30", "may fit"),
+        ("shape,load peak\nrange 1-64,30+", "may fit"),
+        ("shape,load peak\nrange 1-64,≥ 50 MB", "does not fit"),
         ("shape,load peak,model\nrange 1-64,30,another", "may fit"),
         ("shape,load peak,weights\nrange 1-64,30,int8", "may fit"),
     ],
@@ -142,8 +156,9 @@ def test_a_reading_that_could_be_of_another_model_settles_nothing(packages, tmp_
 
 def test_a_high_reading_that_may_be_of_another_package_is_a_doubt(packages, tmp_path):
     study = gl.compare(TINY, [gl.Static(64)]) + readings(tmp_path, "shape,peak\nstatic 64,90")
-    found = gl.check(packages[0], 48, study=study)
-    assert found.verdict == "may fit" and "of this package or of another" in found.reason
+    found = gl.check(packages[0], 60, study=study)
+    assert found.verdict == "may fit" and "may be of another package" in found.next_step
+    assert (found.high_mb, found.source) == (90, "planned, reported")
 
 
 def test_a_reading_of_the_load_says_nothing_of_the_logits(packages, tmp_path):
@@ -151,23 +166,25 @@ def test_a_reading_of_the_load_says_nothing_of_the_logits(packages, tmp_path):
     assert gl.check(packages[2], 48, study=study).verdict == "may fit"
 
 
-@pytest.mark.parametrize(
-    ("budget", "changes"),
-    [
-        (48, ['fit with Static(512) and logits="last"']),
-        (22, ["Static(256)", "CPU_ONLY"]),
-        (18, ["a vocabulary of 16,000 tokens", "gl.trim"]),
-    ],
-)
-def test_what_does_not_fit_names_what_would(budget, changes, packages):
-    reason = gl.check(packages[2], budget).reason
-    assert all(change in reason for change in changes)
+def test_a_bare_length_is_a_static_shape(packages, tmp_path):
+    assert gl.check(packages[0], 60, study=readings(tmp_path, "shape,peak\n64,90")).low_mb == 90
 
 
-def test_a_change_that_fits_everywhere_is_not_offered_again_for_the_cpu():
-    estimate = gl.estimate(POST, gl.Static(512))
-    assert gl.check(estimate, 30).remedy == 'It is planned to fit with logits="last".'
-    assert gl.check(estimate, 20).remedy.endswith('it may fit with logits="last".')
+def test_a_keyboards_limit_follows_the_target_and_brings_its_app():
+    old, new = (gl.check(gl.estimate(TINY, gl.Static(8), target=t)) for t in ("iOS17", "iOS18"))
+    assert [(each.limit.mb, each.parts["app"]) for each in (old, new)] == [(62, 40), (77, 40)]
+    assert "40 MB for your own code is assumed" in new.reason
+    estimate = gl.estimate(TINY, gl.Static(8))
+    assert [gl.check(estimate, *budget).parts["app"] for budget in ([77], ["keyboard", 0])] == [
+        0,
+        0,
+    ]
+    assert "takes the whole budget" in gl.check(estimate, 30, 30).next_step
+
+
+def test_figures_show_which_side_of_the_budget_they_are_on(packages, tmp_path):
+    found = gl.check(packages[1], 48, study=readings(tmp_path, "shape,peak\nrange 1-64,48.04"))
+    assert found.answer.endswith("it needs 48.04 MB, and the budget is 48 MB.")
 
 
 def test_what_cannot_be_planned_never_fits():
@@ -178,9 +195,10 @@ def test_what_cannot_be_planned_never_fits():
 @pytest.mark.parametrize(
     ("which", "flags", "status"),
     [
-        ([0], ["--budget-mb", "keyboard"], 0),
-        ([0], ["--budget-mb", "48", "--app-mb", "12"], 1),
-        ([0, 1], ["--budget-mb", "48"], 1),
+        ([0], ["--budget-mb", "keyboard", "--app-mb", "0"], 0),
+        ([0], ["--budget-mb", "keyboard"], 1),
+        ([0], ["--budget-mb", "60", "--app-mb", "12"], 1),
+        ([0, 1], ["--budget-mb", "60"], 1),
         ([0, 1, 2], [], 0),
         ([1], ["--fail-on", "unwritten-state", "--fail-on", "flexible-shape"], 1),
         ([0], ["--fail-on", "flexible-shape"], 0),
@@ -208,12 +226,6 @@ def test_a_study_must_be_one(packages):
         gl.check(packages[0], 48, study="study.json")
 
 
-def test_a_remedy_keeps_the_cache_if_compression_alone_will_do():
-    model = gl.Llama(512, 8, 8, 2, vocab_size=64)
-    estimate = gl.estimate(model, gl.Static(64), kv_cache=True, prefill=32, logits="last")
-    assert gl.check(estimate, 40).reason.count('It may fit with weights="int8". ') == 1
-
-
 def test_two_fine_tunes_with_one_name_and_size_share_no_runs_or_verdicts(tmp_path):
     models = []
     for seed, parent in enumerate("ab"):
@@ -221,7 +233,7 @@ def test_two_fine_tunes_with_one_name_and_size_share_no_runs_or_verdicts(tmp_pat
         models.append(gl.from_pretrained(tmp_path / parent / "final"))
     one, other = (gl.sweep(model, shape=gl.Static(8)) for model in models)
     assert one.runs[0].model == other.runs[0].model and one.runs != other.runs
-    heavy = gl.Study([replace(one.runs[0], load_peak=90 * MB)])
+    heavy = gl.Study([replace(one.runs[0], load_peak=90 * MB, runtime="coreml")])
     study = gl.Study.load((heavy + other).save(tmp_path / "study.json"))
     packages = [gl.convert(model, gl.Static(8)) for model in models]
     copies = [package.save(tmp_path / name) for package, name in zip(packages, "ab", strict=True)]

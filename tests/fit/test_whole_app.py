@@ -21,7 +21,7 @@ def test_the_tokenizer_counts():
     pythia = GPTNeoX(**sizes, checkpoint=Checkpoint("EleutherAI/pythia-14m"))
     estimate = gl.estimate(pythia, gl.Static(64), **CACHED)
     found = gl.check(estimate, 46, 15)
-    assert list(found.parts) == ["weights", "cache", "activations", "tokenizer", "app"]
+    assert list(found.parts) == ["weights", "cache", "activations", "runtime", "tokenizer", "app"]
     assert 4 < found.parts["tokenizer"] < 6 and found.verdict == "does not fit"
     assert estimate.total_bytes / MB + 15 < 46
 
@@ -53,22 +53,11 @@ def test_on_the_cpu_distilgpt2_may_fit_a_keyboard():
     estimate = gl.estimate(DISTILGPT2, gl.Static(64), **CACHED)
     anywhere = gl.check(estimate, "keyboard", 15)
     on_cpu = gl.check(estimate, "keyboard", 15, compute_units="cpu_only")
-    assert anywhere.verdict == "does not fit" and 'compute_units="CPU_ONLY"' in anywhere.remedy
-    assert on_cpu.verdict == "may fit" and "word of other developers" in on_cpu.reason
-    assert on_cpu.low_mb < 20 and (on_cpu.high_mb, on_cpu.parts) == (
-        anywhere.high_mb,
-        anywhere.parts,
-    )
+    assert anywhere.verdict == "does not fit" and 'compute_units="CPU_ONLY"' in anywhere.reason
+    assert on_cpu.verdict == "may fit" and "others report" in on_cpu.reason
+    assert on_cpu.low_mb < 20 and on_cpu.parts["weights"] == 3 * anywhere.parts["weights"]
     for units in ("ALL", "CPU_AND_GPU", "CPU_AND_NE"):
         assert gl.check(estimate, 48, 15, compute_units=units).low_mb == anywhere.low_mb
-
-
-def test_compressed_weights_are_not_free_on_the_cpu():
-    arguments = (POST, gl.Static(64))
-    package, estimate = (make(*arguments, weights="int8") for make in (gl.convert, gl.estimate))
-    found, planned = (gl.check(each, compute_units="CPU_ONLY") for each in (package, estimate))
-    assert 0 < gl.check(package).low_mb - found.low_mb < 0.2  # positions, norms and scales
-    assert planned.low_mb == pytest.approx(found.low_mb, rel=0.02)
 
 
 def test_compute_units_are_checked():
@@ -78,32 +67,19 @@ def test_compute_units_are_checked():
         gl.check(gl.estimate(TINY, gl.Static(8), format="executorch"), compute_units="CPU_ONLY")
 
 
-def test_a_remedy_has_no_change_to_spare():
-    found = gl.check(gl.estimate(POST, gl.Static(512)), 48)
-    assert found.remedy.startswith('It is planned to fit with logits="last".')
-
-
-def test_changes_that_work_together_are_named():
-    found = gl.check(gl.estimate(DISTILGPT2, gl.Static(512), **CACHED), "keyboard")
-    assert "narrower" not in found.reason and 'weights="int4"' in found.remedy
-
-
-def test_the_answer_comes_first_with_the_whole_request(tmp_path):
+def test_a_report_names_the_whole_request(tmp_path):
     estimate = gl.estimate(POST, gl.Static(256), logits="last")
-    request = "GPT-2, 192 wide, 1 layer "
-    request += '(static 256, target="iOS15", precision="fp16", logits="last")'
-    assert gl.check(estimate).reason.startswith(f"Fits 48 MB: {request} needs")
+    request = "GPT-2, 192 wide, 1 layer (static 256, target=iOS15, precision=fp16, logits=last)"
     run = Run("measured", estimate.request, need=estimate.need, max_logit_error=0.0)
     report = gl.Study([run]).to_html(tmp_path / "report.html", budget_mb=48).read_text()
     assert f"would fit as {request}" in html.unescape(report)
 
 
-def test_it_says_that_mapped_weights_were_added():
-    estimate = gl.estimate(TINY, gl.Static(8))
+def test_executorchs_own_measurement_counts_with_its_mapped_weights():
+    estimate = gl.estimate(TINY, gl.Static(8), format="executorch")
     figures = {"load_peak": 89 * MB, "mapped": 40 * MB}
-    run = Run("measured", estimate.request, need=estimate.need, runtime="portable", **figures)
-    reason = gl.check(estimate, study=gl.Study([run])).reason
-    assert "129.0 MB measured" in reason and "40.0 MB of mapped weights added" in reason
+    run = Run("measured", estimate.request, need=estimate.need, runtime="executorch", **figures)
+    assert "129.0 MB was measured" in gl.check(estimate, study=gl.Study([run])).reason
 
 
 def test_advice_names_each_budget_as_what_it_is():
@@ -114,5 +90,5 @@ def test_advice_names_each_budget_as_what_it_is():
         advice
     )
     assert advice.least_budget_mb == may_fit < fits
-    on_cpu = gl.advise(model, 0.5, 16, accept="may fit", compute_units="CPU_ONLY")
+    on_cpu = gl.advise(model, 0.5, 16, "iOS15", accept="may fit", compute_units="CPU_ONLY")
     assert on_cpu.best and "Neural Engine" not in repr(on_cpu)

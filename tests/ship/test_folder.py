@@ -1,5 +1,7 @@
 """What an exported folder holds, and whose files it spares. `test_swift.py` runs its Swift."""
 
+import html
+import re
 import shutil
 
 import pytest
@@ -25,7 +27,7 @@ def test_a_folder_for_ios(model, tmp_path):
     package = gl.convert(model, gl.Static(16), kv_cache=True, prefill=4)
     assert package.export(tmp_path) == tmp_path
     beside = {"Package.swift", "Predictor.swift", "README.md", "Sources", "report.html"}
-    beside.add("gptlab.json")
+    beside |= {"gptlab.json", "Standalone"}
     assert names_in(tmp_path) == {package.path.name, *beside}
     assert all(parses_as_swift(path.read_text()) for path in tmp_path.rglob("*.swift"))
     tokenizer = tmp_path / "Sources/TextPrediction/Tokenizer"
@@ -114,12 +116,15 @@ def judged(model, tmp_path_factory):
 def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
     package, folder = judged
     found, readme = gl.check(folder, 100, 15), (folder / "README.md").read_text()
-    assert readme.splitlines()[2] == f"**{found.answer}**" and 'logits="last"' in found.answer
+    assert (
+        readme.splitlines()[2] == f"**{found.answer}** {found.next_step}"
+        and "logits=last" in readme
+    )
     assert "on the CPU alone" in found.answer and "reported from a device" in readme
     sample = ", ".join(gl.next_words(model, package, "See you tom"))
     assert readme.index(f"it suggests: {sample}") < readme.index("## Add it")
     report = (folder / "report.html").read_text()
-    assert report.index("Fits 100 MB") < report.index("A sample") < report.index("Memory, MB")
+    assert report.index("Fits: on") < report.index("A sample") < report.index("Memory, MB")
     assert "return .cpuOnly" in (folder / "Predictor.swift").read_text()
     assert str(model.checkpoint.folder) not in (folder / "gptlab.json").read_text()
 
@@ -136,6 +141,37 @@ def test_a_build_can_gate_on_the_folder(judged, tmp_path, capsys):
     assert status("100", "--compute-units", "ALL", "--json") == 0
     assert '"tokenizer":' in capsys.readouterr().out
     assert cli.main(["check", str(tmp_path)]) == 2
+
+
+def test_a_folder_remembers_its_budget_and_agrees_with_check(model, tmp_path):
+    package = gl.convert(model, gl.Range(1, 32, default=16), precision="fp32", weights="int8-block")
+    high_mb = gl.check(package, None).high_mb
+    for name, budget, verdict in [
+        ("named", {"budget_mb": "keyboard"}, "fits"),
+        ("close", {"budget_mb": high_mb + 5.01, "app_mb": 5}, "fits"),
+        ("crowded", {"budget_mb": "keyboard", "app_mb": 70}, "may fit"),
+    ]:
+        folder = package.export(tmp_path / name, **budget)
+        found = gl.check(folder)
+        assert found.verdict == verdict and found.answer == gl.check(package, **budget).answer
+        assert found.answer in (folder / "README.md").read_text()
+        assert cli.main(["check", str(folder)]) == (verdict != "fits")
+    assert gl.check(folder, app_mb=0).verdict == gl.check(folder, 100).verdict == "fits"
+    assert "return .cpuOnly" in (folder / "Predictor.swift").read_text()
+    assert "## Measure it on an iPhone" in (folder / "README.md").read_text()
+    standalone = (folder / "Standalone/Predictor.swift").read_text()
+    assert "nonisolated public final class Predictor" in standalone
+    assert not re.search(r"^ *(public |private |final )*(struct|class|enum) ", standalone, re.M)
+
+
+def test_a_reading_of_either_of_two_packages_gets_one_answer(model, tmp_path):
+    (tmp_path / "readings.csv").write_text("shape,peak\nstatic 16,60")
+    study = gl.compare(TINY, [gl.Static(16)]) + gl.read_readings(tmp_path / "readings.csv")
+    package = gl.convert(model, gl.Static(16))
+    folder = package.export(tmp_path / "app", budget_mb=48, study=study)
+    found = gl.check(folder)
+    assert found.verdict == "may fit" and found.answer == gl.check(package, 48, study=study).answer
+    assert found.answer in html.unescape((folder / "report.html").read_text())
 
 
 def test_the_folder_counts_the_tokenizer_that_its_manifest_turns_on(judged, tmp_path):

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support import parses_as_swift, refused
+from support import TINY, parses_as_swift, refused
 
 import gptlab as gl
 from gptlab.files import MB
@@ -52,25 +52,29 @@ def test_the_trials_have_the_fields_that_swift_decodes(trials):
 
 def test_the_csv_that_swift_writes_is_the_one_that_is_read(study, trials, tmp_path):
     """The header, the two row templates and the phases all come from the Swift source."""
-    header = re.search(r'header =\s*"(.*)"', source("Recorder"))[1]
+    columns = re.search(r'columns =\s*"(.*)"', source("Predictor"))[1]
+    header = re.search(r'header = "(.*)"', source("Recorder"))[1]
+    header = header.replace(r"\(Footprint.columns)", columns)
     prefix = re.search(r'prefix = "(.*)"', source("Recorder"))[1]
-    row = re.search(r'Data\("(\\\(prefix.*)\\n"', source("Recorder"))[1].replace(
-        r"\(prefix)", prefix
-    )
-    phases = ["baseline", *dict.fromkeys(re.findall(r'enter\("([a-z ]+)"\)', source("MemoryKit")))]
+    row = re.search(r'row = "(.*)\\n"', source("Recorder"))[1].replace(r"\(prefix)", prefix)
+    phases = ["compile", *dict.fromkeys(re.findall(r'enter\("([a-z ]+)"\)', source("MemoryKit")))]
     phases.append(phases.pop(phases.index("done")))
     assert phases == [*PHASES, "done"]
 
     lines = [header]
-    for launch, (trial, reached) in enumerate([(trials[0], phases), (trials[4], phases[:2])]):
+    for launch, (trial, reached) in enumerate([(trials[0], phases), (trials[4], phases[:3])]):
         for ms, phase in enumerate(reached):
             values = {
                 "label": trial["label"],
-                "quoted(deviceName())": '"iPhone1,1"',
+                "Footprint.quoted(Footprint.device)": '"iPhone1,1"',
                 "phase": phase,
             }
-            values |= {"UUID().uuidString.prefix(8)": launch, "ms": 2.0 * ms, "quoted(error)": '""'}
-            values |= {"bytes": MB * {"baseline": 10, "load": 210}.get(phase, 30)}
+            values |= {
+                "UUID().uuidString.prefix(8)": launch,
+                "ms": 2.0 * ms,
+                "Footprint.quoted(error)": '""',
+            }
+            values |= {"bytes": MB * {"compile": 500, "baseline": 10, "load": 210}.get(phase, 30)}
             lines.append(row)
             for name, value in values.items():
                 lines[-1] = lines[-1].replace(rf"\({name})", str(value))
@@ -95,3 +99,19 @@ def test_a_kit_spares_an_earlier_one_and_needs_a_package(study, kit, tmp_path):
         study.device_kit(kit)
     with refused("no measured Core ML language model"):
         gl.read_readings("post_readings.csv").device_kit(tmp_path)
+
+
+def test_the_experiment_changes_one_thing_at_a_time(tmp_path):
+    study = gl.compare(TINY, [gl.Static(8), gl.Range(1, 64)], graph="traced")
+    kit = study.device_kit(tmp_path, one_at_a_time=True)
+    trials = json.loads(next(kit.rglob("trials.json")).read_text())
+    *launches, recipe = (trial["label"].split(",") for trial in trials)
+    start, all_four = launches[0], launches[5]
+
+    def distance(one, other):
+        return sum(a != b for a, b in zip(one, other, strict=True))
+
+    assert [distance(start, each) for each in launches] == [0, 1, 1, 1, 1, 4, 3, 3, 3, 3]
+    assert [distance(all_four, each) for each in launches[6:]] == [1] * 4
+    assert {"int8-block", "fp32", "CPU_ONLY", "range 1-64 default 16"} < set(recipe)
+    assert len(list(kit.rglob("*.mlpackage"))) == 9

@@ -289,6 +289,22 @@ def test_what_nothing_can_run_throws_core_mls_own_error(app):
     assert found.startswith("threw Refused")
 
 
+@watched
+def test_the_recipe_stays_on_the_cpu_and_measures_itself(model, flags, tmp_path):
+    package = gl.convert(model, gl.Range(1, 64, default=16), precision="fp32", weights="int8-block")
+    app = App(package, tmp_path, flags, budget_mb=2000)
+    texts = keystrokes(TYPED)[::5]
+    done = app.run({"verb": "memory"}, *({"verb": "words", "text": text} for text in texts))
+    reading, *found = done.results
+    assert found == python_words(model, package, texts)
+    refused = app.run({"verb": "words", "text": "a"}, refuses=lambda *_: True)
+    assert {load[1] for step in done.steps for load in step.loads} == {"CPU_ONLY"}
+    assert refused.results[0].startswith("threw") and "tried on" not in refused.output
+    (tmp_path / "readings.csv").write_text(reading.replace('"x86_64', '"iPhone17,1'))
+    verdict = gl.check(app.exported, study=gl.read_readings(tmp_path / "readings.csv"))
+    assert verdict.source == "reported" and "confirmed" in verdict.next_step
+
+
 def test_the_predictor_works_alone_in_an_app(flags, tmp_path):
     """As the first release exported it: one file, and the model among the app's resources."""
     package = gl.convert(TINY, gl.Static(8))
@@ -318,4 +334,5 @@ def test_the_kit_measures_each_trial_and_records_a_refusal(flags, tmp_path):
     units = [run.settings["compute_units"] for run in runs]
     assert units == ["CPU_ONLY", "CPU_AND_GPU", "ALL", "CPU_AND_NE"]
     assert all(run.error is None and run.load_ms > 0 and run.planned_weights for run in runs[:3])
+    assert [phase.name for phase in runs[0].curve][:3] == ["compile", "baseline", "load"]
     assert sys.platform == "darwin" or "refused" in runs[3].error

@@ -31,11 +31,11 @@ def small(explorer, **values):
 
 
 def verdict(shown):
-    return re.search(r">(fits|may fit|does not fit)</b>", shown)[1]
+    return re.search(r"<b>(Fits|May fit|Does not fit):", shown)[1].lower()
 
 
 def test_the_preview_follows_the_controls_and_converts_nothing(explorer, empty_cache):
-    assert verdict(choose(explorer)) == "fits"
+    assert verdict(choose(explorer, budget="60")) == "fits"
     assert f"{gl.GPT2(n_layer=3).parameters:,} random" in choose(explorer, n_layer=3)
     assert "81,912,576 trained" in (shown := choose(explorer, preset="distilbert/distilgpt2"))
     assert verdict(shown) == "does not fit"
@@ -46,8 +46,8 @@ def test_the_preview_follows_the_controls_and_converts_nothing(explorer, empty_c
 
 def test_the_posts_readings_count_in_the_preview(explorer):
     shown = choose(explorer, strategy="range")
-    assert gl.check(gl.estimate(gl.GPT2(), POST_SHAPES[1]), study=explorer.study).low_mb == 227
-    assert verdict(shown) == "does not fit" and "227.0 MB reported" in shown
+    assert gl.check(gl.estimate(gl.GPT2(), POST_SHAPES[1]), study=explorer.study).low_mb == 267
+    assert verdict(shown) == "does not fit" and "227.0 MB was reported" in shown
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_moving_the_width_away_and_back_gives_the_same_model(explorer):
 
 @pytest.mark.thorough
 def test_the_preview_and_the_advice_agree(explorer):
-    assert verdict(choose(explorer, budget="20", logits="last")) == "fits"
+    assert verdict(choose(explorer, budget="20", logits="last")) == "may fit"
     explorer._suggest().result()
     assert "Nothing fits 20 MB" in str(explorer._page()) and verdict(choose(explorer)) == "may fit"
 
@@ -82,7 +82,7 @@ def test_the_mlp_follows_the_width_until_it_is_set(explorer):
 def test_every_width_has_heads_that_suit_it(explorer, preset):
     choose(explorer, preset=preset)
     for width in range(8, 2049, 120):
-        assert "Where the bytes go" in choose(explorer, n_embd=width)
+        assert "gptlab-part" in choose(explorer, n_embd=width)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_the_page_opens_with_the_model_that_ran_last(explorer, tmp_path):
     assert "these weights are random" in explorer._page()[1]["text/html"]
     asyncio.run(explorer.run([gl.Static(8)], checkpoint(tmp_path / "mine", "llama")))
     answer = explorer._page()[1]["text/html"]
-    assert "<h3>mine, in 48 MB" in answer and "random" not in answer
+    assert "<h3>mine<" in answer and "random" not in answer
 
 
 def test_running_the_cell_again_keeps_the_run_the_form_and_the_advice(tmp_path):
@@ -216,7 +216,7 @@ def test_suggest_sets_the_form_and_runs_the_best(explorer):
     small(explorer, strategy="range", budget="widget")
     explorer._suggest().result()
     form = explorer._form
-    assert (form.shape, form["logits"], form["target"]) == (gl.Static(64), "last", "")
+    assert (form.shape, form["weights"]) == (gl.Range(1, 64, default=16), "int8-block")
     assert (
         "The best for these sizes is GPT-2, 16 wide" in str(explorer._page())
         and len(explorer.study) == 1

@@ -15,7 +15,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("0*.ipynb"))
 FOLDERS = {
     "04_fit_a_budget": ("app", 200),
     "05_android": ("android", 200),
-    "08_keyboard": ("keyboard", 48, 15),
+    "08_keyboard": ("keyboard",),
 }
 
 

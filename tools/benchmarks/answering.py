@@ -2,6 +2,7 @@
 
 import gptlab as gl
 from benchmarks.common import CHECKPOINTS, Figures, model_named, seconds, warm_up
+from gptlab.formats import estimate_request
 
 TARGET = 0.1  # seconds
 
@@ -21,7 +22,15 @@ def answer(_: str) -> list[Figures]:
         seconds(lambda width=width: setattr(fields["n_embd"], "value", width))
         for width in range(96, 576, 48)
     ]
+    smollm2 = model_named("SmolLM2")
+    gl.check(gl.estimate(smollm2, gl.Static(8)), None)  # its tokenizer is read once
+    verdicts = []
+    for number, budget in enumerate(["keyboard", 30, 100, 200, 250, 265, 280, 300, 350, 400]):
+        estimate = gl.estimate(smollm2, gl.Static(200 + 100 * number), kv_cache=True, prefill=32)
+        estimate_request.cache_clear()
+        verdicts.append(seconds(lambda e=estimate, b=budget: gl.check(e, b).reason))
     ours = {
+        "a verdict with its changes for SmolLM2, s": max(verdicts),
         "estimate of two billion parameters, s": max(estimates),
         "from a slider's change to its figure, s": max(changes),
     }

@@ -30,18 +30,18 @@ def keys_saved(step: str) -> list[Figures]:
     text = text[:: int(step)]
     with tempfile.TemporaryDirectory() as folder:
         model, lexicon = trimmed(text, Path(folder)), gl.Lexicon(text)
-        package = gl.convert(model, gl.Static(64), kv_cache=True, prefill=32, logits="last")
-        verdict = gl.check(package, 48, 15, gl.measure(package), lexicon=lexicon)
+        package = gl.advise(model, "keyboard", 64, lexicon=lexicon).best
+        verdict = gl.check(package, "keyboard", lexicon=lexicon)
         score = gl.keystrokes(model, package, held_out[:SCORED], lexicon=lexicon)
     saved = 100 * score.table().set_index("suggester")["savings"]
     ours = {
-        "high end with 15 MB for the app, MB": verdict.high_mb,
+        "high end with 40 MB for the app, MB": verdict.high_mb,
         "keys saved by the model, %": saved["model"],
         "keys saved by the lexicon, %": saved["lexicon"],
         "keys saved by both, %": saved["both"],
         "messages left out, as the text has them too": score.left_out,
     }
-    return [{"high end with 15 MB for the app, MB": 48}, ours]
+    return [{"high end with 40 MB for the app, MB": 77}, ours]
 
 
 def a_key(_: str) -> list[Figures]:

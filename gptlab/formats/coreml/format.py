@@ -208,18 +208,17 @@ class CoreML(Format):
     def choices(self, length: int) -> list[Choice]:
         is_short = 1 < length <= LONGEST_RANGE
         ranged = Range(1, length, min(length, LARGEST_DEFAULT)) if is_short else Static(length)
-        for_cpu = {"target": "iOS18", "precision": "fp32", "weights": "int8-block"}
-        label = "Convert it for the CPU, with 8-bit weights"
+        for_cpu = {"precision": "fp32", "weights": "int8-block"}
+        label = "Convert it for the CPU with 8-bit weights"
         found = [
-            Choice(label, ranged, for_cpu),
-            Choice(f"{label} and only the last token's logits", ranged, for_cpu | LAST),
+            Choice(ranged, for_cpu, label),
+            Choice(ranged, for_cpu | LAST, f"{label} and only the last token's logits"),
             *super().choices(length),
         ]
         if shorter := [size for size in (length // 16, length // 4) if size >= 8]:
-            label = "Use a few fixed lengths, and only the last token's logits"
-            found.append(Choice(label, Buckets((*shorter, length)), LAST))
-        label = "Convert it plainly: one fixed length, and only the last token's logits"
-        return [*found, Choice(label, Static(length), LAST)]
+            found.append(Choice(Buckets((*shorter, length)), LAST))
+        label = "Use one fixed length in 16 bits, with no cache and only the last token's logits"
+        return [*found, Choice(Static(length), LAST, label)]
 
     def runtime_for(self, options: LoadOptions) -> RuntimeKind:
         if options.runtime == "auto" and on_macos():

@@ -2,7 +2,7 @@
 
 from gptlab.compress.schemes import BLOCK
 from gptlab.graph import Function, Op, Program
-from gptlab.spec import Layout, Recipe, Static
+from gptlab.spec import Layout, Recipe
 
 
 def recipe_of(program: Program, layout: Layout) -> Recipe:
@@ -33,5 +33,5 @@ def _logits(function: Function, layout: Layout) -> str | None:
     output = function.variables.get(str(layout.logits))
     if not (layout.tokens and output and output.shape):
         return None
-    rows = layout.shape.length if isinstance(layout.shape, Static) else None
-    return "all" if rows in output.shape[:-1] else "last"
+    length = function.arguments[layout.tokens].fixed
+    return "all" if (length[-1] if length else None) in output.shape[:-1] else "last"

@@ -218,7 +218,7 @@ def test_a_study_names_the_interpreter_and_reports_progress(cached, tmp_path):
     assert (run.runtime, run.error) == ("coreai", None) and "Verifying: call 2" in stages
     assert LABEL in study.to_html(tmp_path / "study.html").read_text()
     found = gl.check(cached, 48, study=study)
-    assert found.verdict == "may fit" and LABEL in found.evidence
+    assert (found.verdict, found.source) == ("may fit", "planned")
     assert gl.check(cached, 0.05).verdict == "does not fit"
 
 
@@ -237,7 +237,8 @@ def test_the_exported_folder(shape, options, tmp_path):
     assert names <= {path.name for path in folder.iterdir()}
     assert gl.check(folder).verdict == "may fit"
     readme = (folder / "README.md").read_text()
-    assert "not yet been compiled" in readme and LABEL in readme
+    assert "not yet been compiled" in readme and "#if canImport(CoreAI)" in readme
+    assert "neither\nCore ML nor a phone" in readme and "## Measure it on an iPhone" in readme
     swift = re.search(r"```swift\n(.*?)```", readme, re.S)[1]
     assert parses_as_swift(swift)
     assert re.findall(r'"(\w+)": NDArray', swift) == [spec.name for spec in package.layout.inputs]

@@ -178,7 +178,7 @@ def test_advice_for_android():
 
 
 def test_a_remedy_suits_android():
-    found = gl.check(gl.estimate(TIED, gl.Static(32), format="executorch"), 3)
+    found = gl.check(gl.estimate(TIED, gl.Static(32), format="executorch", logits="last"), 3)
     assert found.verdict == "does not fit"
     assert 'weights="int8"' in found.reason and "iOS" not in found.reason
 

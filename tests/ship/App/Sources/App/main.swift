@@ -86,6 +86,8 @@ func result(of step: Step) async throws -> Any {
         let other = try step.path.map { try Predictor(url: URL(fileURLWithPath: $0), layout: step.layout!) }
         let predictor = try other ?? Predictor()
         return try step.prompts!.map { try predictor.logits(after: $0).map(Double.init) }
+    case "memory":
+        return MemoryCheck.run()
     case "load":
         try await model.load()
         return true

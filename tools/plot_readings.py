@@ -1,0 +1,53 @@
+"""Draw docs/readings.png: each published reading against the high end of its class."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import plotly.express as px
+from playwright.sync_api import sync_playwright
+
+from gptlab.fit.published import READINGS
+
+PICTURE = Path(__file__).parent.parent / "docs/readings.png"
+
+
+def main() -> None:
+    rows = pd.DataFrame(
+        {
+            "reported, MB": each.mb,
+            "high end, MB": each.high_mb,
+            "class": each.package_class.title,
+            "reading": ("iPhone" if each.is_from_phone else "Mac")
+            if each.is_usable
+            else "not usable",
+        }
+        for each in READINGS
+        if each.package_class
+    )
+    symbols = {"iPhone": "circle", "Mac": "square-open", "not usable": "x-thin-open"}
+    figure = px.scatter(
+        rows,
+        "reported, MB",
+        "high end, MB",
+        "class",
+        "reading",
+        symbol_map=symbols,
+        template="none",
+    )
+    ticks = [5, 10, 20, 50, 100, 200, 500, 1000, 2000]
+    figure.update_xaxes(type="log", tickvals=ticks).update_yaxes(type="log", tickvals=ticks)
+    for factor, dash, name in ((1, "solid", "equal"), (2, "dot", "twice the reading")):
+        line = {"color": "grey", "dash": dash, "width": 1}
+        figure.add_scatter(x=[5, 1200], y=[5 * factor, 1200 * factor], name=name, line=line)
+        figure.data[-1].mode = "lines"
+    figure.update_traces(marker_size=9).update_layout(legend_title="", margin={"t": 20})
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1000, "height": 480})
+        page.set_content(figure.to_html(config={"staticPlot": True}))
+        page.locator(".plot-container").screenshot(path=PICTURE)
+
+
+if __name__ == "__main__":
+    main()
