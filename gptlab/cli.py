@@ -14,6 +14,7 @@ from gptlab import files
 from gptlab.errors import GptlabError, require_choice
 
 JSON_FIELDS = ("verdict", "low_mb", "high_mb", "parts", "reason")
+NEURAL = ("ane-", "block-scales", "channel-scales")  # findings that do not matter on the CPU
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -111,7 +112,9 @@ def check(
         if passes and found.verdict:
             print(f"{name}: {found}")
         else:
-            print(f"{name}\n{found.reason}", *(named or found.findings), sep="\n", end="\n\n")
+            is_on_cpu = found.compute_units == "CPU_ONLY"
+            others = [f for f in found.findings if not (is_on_cpu and f.code.startswith(NEURAL))]
+            print(f"{name}\n{found.reason}", *(named or others), sep="\n", end="\n\n")
     if as_json:
         print(json.dumps(rows, indent=2))
     return has_failed

@@ -16,6 +16,7 @@ from gptlab.fit.budget import Budget
 from gptlab.fit.candidates import Candidate, Search
 from gptlab.fit.check import Verdict, explain
 from gptlab.fit.classes import PROCESSORS
+from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT
 from gptlab.fit.subject import Subject
@@ -30,7 +31,7 @@ from gptlab.spec import DEFAULTS, Static
 
 ARGUMENTS = {
     "max_length": "a max_length of {:,}",
-    "vocab_size": "a vocab_size of {:,}",
+    "vocab_size": "a vocab_size of {:,}, which gl.trim makes",
     "target": "the target {}",
 }
 
@@ -90,7 +91,7 @@ class Advice:
     def verdict(self) -> Verdict | None:
         if not self.choice:
             return None
-        return explain(self.choice.fit.subject, self.study.runs, self.search.budget)
+        return explain(self.choice.fit.subject, on_core_ml(self.study.runs), self.search.budget)
 
     @cached_property
     def best(self) -> Package:
@@ -133,9 +134,11 @@ class Advice:
         found = [f"Nothing fits {budget} for {readable(goal.model)} at length {goal.max_length:,}."]
         if named := [ARGUMENTS[name].format(value) for name, value in self.changes.items()]:
             found.append(f"It {accept} with {', or with '.join(named)}.")
-        found += [f"It {key} a budget of {mb:g} MB." for key, mb in self.least.items() if mb]
+        found += [
+            f"As it is, it {key} a budget of {mb:g} MB." for key, mb in self.least.items() if mb
+        ]
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
-            found.append('To try one on a device, pass accept="may fit".')
+            found.append('To try a package that may fit, pass accept="may fit".')
         if error := next((run.error for run in self.study.runs if run.error), None):
             found.append(f"A candidate failed: {error}")
         return found
@@ -198,7 +201,7 @@ class Advice:
 
         The `options` are `blocked`, `allow_offensive` and `start`, as in `next_words`.
         """
-        evidence = self.search.budget, self.study, self, self.lexicon
+        evidence = self.search.budget, Study(on_core_ml(self.study.runs)), self, self.lexicon
         return views.folder.export(self.best, folder, overwrite, *evidence, **options)
 
     def for_a_report(self) -> "Advice":

@@ -49,6 +49,11 @@ class Budget:
         require_lexicon(lexicon)
         return cls(asked, app_mb, compute_units, lexicon.nbytes if lexicon else 0)
 
+    @property
+    def own_app_mb(self) -> float | None:
+        """The app's share, unless it is the one that the budget brings."""
+        return None if self.app_mb == Budget.of(self.asked).app_mb else self.app_mb
+
     def limit(self, ios: int | None = None) -> Limit | None:
         """The limit on the oldest iOS that a package runs on, or else on today's."""
         if not isinstance(self.asked, str):

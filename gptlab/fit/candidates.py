@@ -10,7 +10,8 @@ from msgspec import structs
 
 from gptlab.errors import GptlabError
 from gptlab.fit.budget import Budget
-from gptlab.fit.classes import CPU
+from gptlab.fit.classes import CPU, RECIPE
+from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
 from gptlab.fit.subject import Subject
@@ -49,7 +50,8 @@ class Candidate:
         """All of its rank that is known before it is converted. At 8 bits, little is lost."""
         weights = self.request.options.weights
         loss = CHOICES["weights"].index(weights)
-        return self.fit.grade, weights in CALIBRATED, not self.is_seen, loss
+        is_as_shipped = self.is_seen and self.fit.package_class == RECIPE
+        return self.fit.grade, weights in CALIBRATED, not self.is_seen, not is_as_shipped, loss
 
     @property
     def rank(self) -> tuple[float, ...]:
@@ -79,7 +81,7 @@ class Search:
     def planned(self) -> list[list[Candidate]]:
         """A group for each layout as it is, and one for each compression in any plain layout."""
         choices = self.goal.format.choices(self.goal.max_length)
-        plain = [choice for choice in choices if "weights" not in choice.options]
+        plain = [choice for choice in choices if not choice.is_for_cpu]
         if self.budget.compute_units not in (None, CPU):
             choices = plain
         groups = [self._planned([choice]) for choice in choices]
@@ -146,7 +148,7 @@ class Search:
             trials[-1].require_feasible()
         for each, run in zip(planned, run_trials(trials, remember=True, recall=True), strict=True):
             subject = replace(each.fit.subject, need=run.need or each.fit.subject.need)
-            yield Candidate(each.request, judge(subject, [run], self.budget), run)
+            yield Candidate(each.request, judge(subject, on_core_ml([run]), self.budget), run)
 
     def _confirmed(self, planned: Candidate) -> Candidate:
         try:

@@ -3,9 +3,10 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gptlab.fit.budget import Budget
-from gptlab.fit.classes import CPU, processor_for
+from gptlab.fit.classes import CPU, TITLES, processor_for
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import FITS, MAY_FIT, Fit, judge
 from gptlab.formats.base import LAST, Choice
@@ -49,9 +50,11 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     if planned.verdict == FITS and fit.verdict == MAY_FIT:
         return []  # only a device can remove the doubt
 
+    is_refuted = planned.high_mb is not None and fit.low_mb > planned.high_mb
+
     def helps(change: Change) -> bool:
-        """If a device took far more than the package's class allows, that class is no help."""
-        is_distrusted = planned.verdict == FITS and change.fit.package_class == fit.package_class
+        """If a device took more than the package's class allows, that class is no help."""
+        is_distrusted = is_refuted and change.fit.package_class == fit.package_class
         return change.fit.grade < fit.grade and not is_distrusted
 
     found = []
@@ -96,10 +99,12 @@ class Search:
         goal = self.goal
         same, *others = self._choices(goal)
         fixed = Static(goal.max_length)
+        fix = f"Use a fixed length of {fixed.length:,} tokens"
         choices = [
             same,
             Choice(same.shape, same.options | LAST, "Return only the last token's logits"),
-            Choice(fixed, same.options, f"Use a fixed length of {fixed.length:,} tokens"),
+            Choice(fixed, same.options, fix),
+            Choice(fixed, same.options | LAST, f"{fix} and only the last token's logits"),
             *others,
         ]
         for kind, name in COMPRESSIONS.items():
@@ -116,9 +121,10 @@ class Search:
         found = self._first_to_beat(to_beat, goal.shorter())
         if self.fit.subject.can_shrink_vocabulary:
             found += self._first_to_beat(to_beat, goal.with_fewer_tokens())
-            if not found and goal.max_length > TYPING_LENGTH:
+            reached = min([to_beat, *(change.fit.grade for change in found)])
+            if reached and goal.max_length > TYPING_LENGTH:
                 short = replace(goal, max_length=TYPING_LENGTH)
-                found += self._first_to_beat(to_beat, short.with_fewer_tokens())
+                found += self._first_to_beat(reached, short.with_fewer_tokens())
         return found
 
     def _first_to_beat(self, grade: int, goals: list[Goal]) -> list[Change]:
@@ -159,46 +165,43 @@ class Search:
             model = f"model.replace(vocab_size={goal.vocab_size})"
             steps.append(f"Give it a vocabulary of {goal.vocab_size:,} tokens")
         elif goal.vocab_size:
-            model = f'gl.trim(model, text, "trimmed", vocab_size={goal.vocab_size})'
+            size = goal.vocab_size
+            model = f'gl.trim(model, text, "trimmed_{size}", vocab_size={size}, overwrite=True)'
             steps.append(f"Trim its vocabulary to {goal.vocab_size:,} tokens")
         if goal.max_length < self.request.length:
             steps.append(f"Shorten its input to {goal.max_length:,} tokens")
         if choice.label:
             steps.append(choice.label)
-        label = _joined(steps)
-        if recipe and request.options.target != self.request.options.target:
-            label = (
-                f"{label} (for iOS {recipe.ios} and later)"
-                if steps
-                else f"Require iOS {recipe.ios}"
-            )
+        fit = judge(subject, self.runs, budget)
+        if fit.compute_units != self.fit.compute_units and not choice.is_for_cpu:
+            steps.append(f"Run it on {TITLES[str(fit.compute_units)]}")
+        if fit.limit and fit.limit != self.fit.limit:
+            steps.append(f"Require iOS {fit.limit.from_ios}, which allows {fit.limit.mb:g} MB")
+        elif recipe and request.options.target != self.request.options.target:
+            steps.append(f"Require iOS {recipe.ios}")
 
         verb = "estimate" if subject.need.unknown else "convert"  # a file would tell more
         package = _call(verb, [model, f"gl.{request.shape!r}"], request.arguments)
-        fit = judge(subject, self.runs, budget)
-        return Change(label, fit, _check(package, budget, self.runs))
+        return Change(_joined(steps), fit, _check(package, budget, self.runs))
 
 
 def _joined(steps: list[str]) -> str:
     """One sentence, of steps that each start with a capital."""
     first, *others = steps or ["Use gptlab's own graph"]
-    return ", and ".join([first, *(step[0].lower() + step[1:] for step in others)])
+    *start, last = [first, *(step[0].lower() + step[1:] for step in others)]
+    return f"{', '.join(start)}, and {last}" if start else last
 
 
 def _check(package: str, budget: Budget, runs: Sequence[Run]) -> str:
-    options: dict[str, object] = {}
-    if budget.app_mb != Budget.of(budget.asked).app_mb:
-        options["app_mb"] = budget.app_mb
-    if budget.compute_units:
-        options["compute_units"] = budget.compute_units
+    options = {"app_mb": budget.own_app_mb, "compute_units": budget.compute_units}
     names = ["study=study"] if runs else []
     if budget.lexicon_bytes:
         names.append("lexicon=lexicon")
     return _call("check", [package, _literal(budget.asked), *names], options)
 
 
-def _call(name: str, arguments: list[str], options: dict[str, object]) -> str:
-    named = [f"{key}={_literal(value)}" for key, value in options.items()]
+def _call(name: str, arguments: list[str], options: dict[str, Any]) -> str:
+    named = [f"{key}={_literal(value)}" for key, value in options.items() if value is not None]
     return f"gl.{name}({', '.join(arguments + named)})"
 
 

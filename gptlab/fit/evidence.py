@@ -26,7 +26,7 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class Evidence:
-    """If it has any weight and its run failed, the high end is unknown."""
+    """If it has any weight and its run failed or gave a bound, the high end is unknown."""
 
     run: Run
     weight: Weight
@@ -55,7 +55,11 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
     for run in runs:
         has_news = run.source == "reported" and (run.peak is not None or run.error)
         stated = run.identity
-        if has_news and (stated.lengths == package.lengths or isinstance(stated.shape, str)):
+        is_allowed = _processors(run, compute_units) <= _processors(None, compute_units)
+        if has_news and is_allowed and stated.is_shorter_than(package):
+            doubt = f"{_named(run)} is of a shorter length: measure this one."
+            found.append(Evidence(run, Weight.RAISES, doubt))
+        elif has_news and (stated.lengths == package.lengths or isinstance(stated.shape, str)):
             differences = stated.differences(package)
             is_of_another = any(not stated.differences(other) for other in others)
             if not (differences and is_of_another):
@@ -63,6 +67,11 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
                 weight, doubt = _weigh(reading, subject, compute_units)
                 found.append(replace(reading, weight=weight, doubt=doubt))
     return sorted(found, key=lambda each: -each.size)
+
+
+def on_core_ml(runs: Sequence[Run]) -> list[Run]:
+    """Of the runs that gptlab makes by itself, only these may add to what `check` would say."""
+    return [run for run in runs if run.runtime in RUNTIMES and RUNTIMES[run.runtime].is_native]
 
 
 def _measurements(subject: Subject, runs: list[Run], units: str | None) -> Iterator[Evidence]:
@@ -83,10 +92,14 @@ def _processors(run: Run | None, asked: str | None) -> set[str]:
     return PROCESSORS.get(str(named or asked), set())
 
 
+def _named(run: Run) -> str:
+    return f"A reading of {megabytes(run.resident or 0)}" if run.peak else "A reading with no peak"
+
+
 def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weight, str]:
     """The first case that applies decides."""
     run, differences = reading.run, reading.differences
-    it = f"A reading of {megabytes(reading.size)}" if reading.size else "A reading with no peak"
+    it = _named(run)
     seen, allowed = _processors(run, units), _processors(None, units)
     wanted = TITLES.get(str(units))
     if seen - allowed:
@@ -105,7 +118,10 @@ def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weig
     if seen != allowed:
         return Weight.RAISES, f"{it} is of only some processors: measure it on {wanted}."
     if run.error:
-        return Weight.PARTIAL, "A launch failed on the device: find why, with gl.read_log."
+        return (
+            Weight.PARTIAL,
+            "A launch failed on the device: give its log to gl.read_log, to see why.",
+        )
     if _may_have_missed_peak(run, subject, units):
         return Weight.PARTIAL, f"{it} may have missed the peak: measure it with the device kit."
     if run.load_peak is None:

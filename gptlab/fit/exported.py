@@ -36,7 +36,7 @@ class Exported(msgspec.Struct):
     lexicon_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
     runs: list[Run] = []  # the measurements and readings that the verdict rested on
     budget: float | str | None = None
-    app_mb: float | None = None
+    app_mb: float | None = None  # if it is not what the budget brings
 
     def fields(self) -> dict[str, Any]:
         """As the file has them, with only the peak of each phase."""
@@ -44,14 +44,14 @@ class Exported(msgspec.Struct):
 
     def applied_to(self, subject: Subject, budget: Budget) -> tuple[Subject, Budget]:
         """Add what the folder brings, where the caller has not said otherwise."""
-        units = budget.compute_units
+        units, used = budget.compute_units, self.compute_units or "ALL"
+        is_exported = units in (None, used)  # for other processors, its Swift must be written again
         if subject.recipe and not units:
-            used = self.compute_units or "ALL"
             units = None if used == processor_for(subject.recipe, None) else used
         lexicon_bytes = budget.lexicon_bytes or self.lexicon_bytes
         tokenizer = self.tokenizer or subject.tokenizer
         return (
-            replace(subject, tokenizer=tokenizer, is_exported=True, runs=tuple(self.runs)),
+            replace(subject, tokenizer=tokenizer, is_exported=is_exported, runs=tuple(self.runs)),
             replace(budget, compute_units=units, lexicon_bytes=lexicon_bytes),
         )
 
@@ -102,6 +102,14 @@ def uses_swift_transformers(manifest: Path) -> bool:
     return manifest.is_file() and b"true" in folders.SWITCH.findall(manifest.read_bytes())
 
 
+def remembered(budget: Budget, earlier: dict[str, Any]) -> Budget:
+    """Exporting again with no budget keeps the folder's, so that its gate still holds."""
+    if budget.asked:
+        return budget
+    kept = Budget.of(earlier.get("budget"), budget.app_mb or earlier.get("app_mb"))
+    return replace(budget, asked=kept.asked, app_mb=kept.app_mb)
+
+
 def record_of(
     name: str, subject: Subject, runs: Sequence[Run], budget: Budget, earlier: dict[str, Any]
 ) -> Exported:
@@ -119,9 +127,8 @@ def record_of(
             _in_our_words(each, subject) if each.run.source == "reported" else figures_of(each.run)
         )
         kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
-    app_mb = budget.app_mb if budget.asked or budget.app_mb else None
     uses = subject.tokenizer, fit.compute_units, budget.lexicon_bytes
-    return Exported(name, *uses, list(kept.values()), budget.asked, app_mb)
+    return Exported(name, *uses, list(kept.values()), budget.asked, budget.own_app_mb)
 
 
 def _peaks_only(run: Run) -> Run:

@@ -61,6 +61,12 @@ class Fit:
         return VERDICTS.index(self.verdict or FITS)
 
     @property
+    def room_mb(self) -> float:
+        """What the budget leaves for the model alone."""
+        beside = sum(self.parts.get(name, 0) for name in ("tokenizer", "lexicon", "app"))
+        return self.limit.mb - beside if self.limit else math.inf
+
+    @property
     def excess_mb(self) -> float:
         """How far the high end is over the budget."""
         if self.high_mb is None:
@@ -163,7 +169,7 @@ def _high(terms: Terms | None, evidence: list[Evidence], floors: list[Floor]) ->
         sizes = [sum(terms.values())]
     else:
         return None
-    if any(each.run.error for each in counted):
+    if any(each.run.error or each.run.is_lower_bound for each in counted):
         return None
     return max(sizes + [each.size for each in counted])
 

@@ -30,7 +30,7 @@ class Steps(list[Step]):
 CONVERT = "In your call of ct.convert"
 IN_SHAPE = "In your ct.TensorType, with any other axes that it has"
 ON_CPU = Step(
-    "Load it on the CPU alone",
+    "Have your app load it on the CPU alone",
     "In Swift",
     "let configuration = MLModelConfiguration()\n"
     "configuration.computeUnits = .cpuOnly\n"
@@ -43,14 +43,14 @@ FOR_IOS_18 = Step(
     CONVERT,
     "minimum_deployment_target=ct.target.iOS18,",
     "Known: Vime's is for iOS 18, and the packages that spiked were for iOS 15."
-    " Whether that matters is not known.",
+    " Whether that matters is not known, and the app will then need iOS 18.",
 )
 IN_FP32 = Step(
     "Compute in 32 bits",
     CONVERT,
     "compute_precision=ct.precision.FLOAT32,",
-    "Known: on a Mac's CPU, a 16-bit model took three times its weights, and 32-bit ones a quarter."
-    " Inferred: the CPU widens 16-bit weights as it loads them.",
+    "Known: on a Mac's CPU, a 16-bit package of one model took 132 MB, and a 32-bit one 19."
+    " Inferred: the CPU widens 16-bit weights as it loads them. The file doubles.",
 )
 IN_BLOCKS = Step(
     "Leave its weights uncompressed, or give them 8 bits in blocks",
@@ -95,8 +95,9 @@ def _short_range(length: int) -> Step:
 
 def _fixed(length: int) -> Step:
     return Step(
-        "If it still takes too much, use a fixed shape, and pad shorter inputs on the right",
+        "Use a fixed shape, and pad shorter inputs on the right",
         IN_SHAPE,
         f"shape=[{length}],",
-        "Known: one small GPT-2 had no spike this way, on the default processors.",
+        "Known: one small GPT-2 had no spike this way, on the default processors."
+        " It needs none of the other steps.",
     )

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from gptlab.files import MB, megabytes
 from gptlab.fit import published
-from gptlab.fit.budget import Budget
 from gptlab.fit.changes import Change
 from gptlab.fit.classes import CPU, TITLES
 from gptlab.fit.evidence import Weight
@@ -49,7 +48,9 @@ def _figure(mb: float, fit: Fit) -> str:
 def answer(fit: Fit) -> str:
     sentence = f"it needs {span(fit)}"
     if fit.high_mb is None:
-        sentence += " (its peak is unknown)"
+        may_spike = fit.compute_units and not fit.package_class and not fit.evidence
+        spike = ", and flexible shapes have spiked by 200 MB" if may_spike else ""
+        sentence += f" (its peak is unknown{spike})"
     if fit.compute_units:
         sentence = f"on {TITLES[fit.compute_units]} {sentence}"
     if fit.budget.app_mb:
@@ -63,6 +64,8 @@ def answer(fit: Fit) -> str:
 def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
     if not fit.limit:
         return 'For a verdict, give a budget: a number of MB, or a name such as "keyboard".'
+    if fit.subject.recipe and fit.subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
+        return "Run it on the CPU alone: on the GPU, such a package is reported to abort."
     if fit.verdict == FITS:
         return _after_it_fits(fit)
     if fit.budget.app_mb >= fit.limit.mb:
@@ -72,14 +75,14 @@ def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
     if fit.verdict != DOES_NOT_FIT and (doubt := next(_doubts(fit), None)):
         return doubt
     if steps:
-        return f"Try the steps for a flexible shape in order: {_lowered(steps[0].label)}."
+        return f"First {_lowered(steps[0].label)}: see this verdict's steps for the code."
     measure = f"measure it on {_phone(fit)}"
     if changes:
         trial = f"{_lowered(changes[0].label)}, then {measure}"
         return f"No change is sure to fit: choose a smaller model, or {trial}."
     if fit.verdict != DOES_NOT_FIT:
         return f"Only a device can tell: {measure}, or choose a smaller model."
-    if max(fit.parts, key=fit.parts.__getitem__) == "runtime":
+    if "reported" in fit.source and max(fit.parts, key=fit.parts.__getitem__) == "runtime":
         return "The device took far more than the model explains: try another shape or processor."
     if fit.parts["activations"] > fit.parts["weights"]:
         return "Most of that is for its inputs and outputs: make those smaller."
@@ -97,6 +100,9 @@ def _after_it_fits(fit: Fit) -> str:
         action = "Load it in your app with .cpuOnly" if is_on_cpu else "Add it to your app"
     else:
         action = "Export it" if subject.is_converted else "Convert and export it"
+    unused = [each for each in fit.evidence if each.run.source == "reported"]
+    if gaps := fit.floors if fit.is_settled else unused:
+        return f"{action}, but {_lowered(gaps[0].doubt)}"
     if fit.is_settled:
         return f"{action}: a device has confirmed it."
     return f"{action}, then measure it once on {_phone(fit)}."
@@ -112,12 +118,13 @@ def _lowered(label: str) -> str:
 
 def _doubts(fit: Fit) -> Iterator[str]:
     """The evidence, and the gaps in it, that keep the high end over the budget."""
-    if not fit.limit:
-        return
-    beside = sum(fit.parts.get(name, 0) for name in ("tokenizer", "lexicon", "app"))
-    room = (fit.limit.mb - beside) * MB
+    room = fit.room_mb * MB
     for each in fit.evidence:
-        if each.weight and each.doubt and (each.run.error or each.size > room):
+        if (
+            each.weight
+            and each.doubt
+            and (each.run.error or each.run.is_lower_bound or each.size > room)
+        ):
             yield each.doubt
     yield from (floor.doubt for floor in fit.floors if floor.size > room)
 
@@ -126,11 +133,9 @@ def why(fit: Fit) -> list[str]:
     subject, budget = fit.subject, fit.budget
     found = [*_readings(fit), *([] if fit.is_settled else _rule(fit))]
     found += [each.doubt for each in fit.evidence] + [floor.doubt for floor in fit.floors]
-    if subject.recipe and subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
-        found.append("Vime reports that such a package aborts on the GPU: keep it on the CPU.")
     if nearest := published.nearest(subject, fit.package_class):
         found.append(f"The nearest published reading: {nearest}.")
-    if budget.app_mb and budget.app_mb == Budget.of(budget.asked).app_mb:
+    if budget.app_mb and budget.own_app_mb is None:
         share = f"{budget.app_mb:g} MB for your own code is assumed"
         found.append(f"The {share}: if you have measured it, give that as app_mb.")
     found.append(TOKENIZERS[subject.tokenizer].sentence)
@@ -145,6 +150,8 @@ def _readings(fit: Fit) -> Iterator[str]:
         yield f"{megabytes(reading.size)} was reported from {run.host or 'a device'}."
         if not run.model or (fit.compute_units and "compute_units" not in run.settings):
             yield "It is taken to be of this model and processor, where it does not name them."
+        if fit.budget.app_mb:
+            yield "If that figure has your own code in it too, give app_mb=0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:

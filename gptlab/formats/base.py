@@ -37,6 +37,7 @@ class Choice(NamedTuple):
     shape: AnyShape
     options: dict[str, Any]  # of `convert`
     label: str = ""  # for the ways that can save memory
+    is_for_cpu: bool = False
 
 
 @contextmanager
@@ -97,7 +98,9 @@ class LoadOptions:
     def __post_init__(self) -> None:
         for name, choices in (("compute_units", COMPUTE_UNITS), ("reshape_hint", RESHAPE_HINTS)):
             if (value := getattr(self, name)) is not None:
-                value = str(getattr(value, "name", value)).upper()  # coremltools' enums work too
+                # coremltools' enums work too, and so does Swift's ".cpuOnly".
+                value = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(getattr(value, "name", value)))
+                value = value.strip(".").upper().replace("NEURAL_ENGINE", "NE")
                 require_choice(name, value, choices)
                 object.__setattr__(self, name, value)
 

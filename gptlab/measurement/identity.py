@@ -82,6 +82,12 @@ class Identity:
         pairs.pop(ignoring, None)
         return {name: (mine, theirs) for name, (mine, theirs) in pairs.items() if mine != theirs}
 
+    def is_shorter_than(self, other: "Identity") -> bool:
+        """Whether only its length sets it apart, so that the other can need no less."""
+        if not (isinstance(self.shape, Shape) and isinstance(other.shape, type(self.shape))):
+            return False
+        return self.shape.longest < other.shape.longest and not self.differences(other, "shape")
+
     def _names(self, other: "Identity") -> bool:
         """People leave out a model's owner on the hub, or give only the family of a random one."""
         spellings = [other.model, str(other.model).rpartition("/")[2]]

@@ -15,9 +15,10 @@ from gptlab.fit import exported
 from gptlab.fit.advice import Advice
 from gptlab.fit.budget import Budget
 from gptlab.fit.check import explain, runs_in
+from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.judge import DOES_NOT_FIT
 from gptlab.fit.subject import Subject
-from gptlab.formats import RUNTIMES, Loader, LoadOptions, Package
+from gptlab.formats import Loader, LoadOptions, Package
 from gptlab.keyboard.lexicon import Lexicon
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.measurement.run import Run
@@ -83,10 +84,10 @@ def export(
             language = lexicon.language if lexicon else None
             tokenizer.write_search(vocabulary, suggesting, language, draft)
         checked = [] if advice else [_verified(package)]
-        # Only Core ML itself can add to what `check` would say of the package.
-        runs += [run for run in checked if RUNTIMES[str(run.runtime)].is_native]
+        runs += on_core_ml(checked)
         subject = Subject.of(package)
         subject = replace(subject, tokenizer=values.get("tokenizer", subject.tokenizer))
+        budget = exported.remembered(budget, written.earlier)
         record = exported.record_of(package.path.name, subject, runs, budget, written.earlier)
         subject, budget = record.applied_to(subject, budget)
         values["verdict"] = verdict = explain(subject, [], budget)

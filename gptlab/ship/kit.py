@@ -45,7 +45,8 @@ def write(
         for run, package, units in launches:
             path = package.path
             if path not in copies:
-                slug = re.sub("[^a-z0-9]+", "_", str(run.shape)[:40])
+                made = [str(run.shape)[:40], *map(run.settings.get, ("target", "precision"))]
+                slug = re.sub(r"\W+", "_", " ".join(map(str, filter(None, made))))
                 copies[path] = models / f"{len(copies) + 1}_{slug}.mlpackage"
                 files.copy(path, copies[path])
             trial = {  # the fields of Swift's `Trial`

@@ -16,10 +16,10 @@ class Recipe:
     ios: int = 15  # the oldest that runs it
     precision: str | None = None
     weights: str | None = None  # their compression
-    shape: AnyShape | None = None  # None if it has no bound, or if several axes vary
+    shape: AnyShape | None = None  # None if it has no bound, or if more varies than one length
     functions: int = 1
     has_cache: bool = False
-    logits: str | None = None  # "all" or "last", if it takes a prompt and nothing else
+    logits: str | None = None  # "all" or "last", if it is a language model
 
     @classmethod
     def of(cls, request: Request) -> "Recipe | None":

@@ -48,7 +48,7 @@ def test_it_prefers_what_an_iphone_has_run_and_names_its_target_and_processor():
     assert "iOS18" in repr(advice) and "the CPU alone" in repr(advice)
     table = advice.table()
     assert table.fits[0] and 0 < table.kl_divergence[0] < 0.01 and "iPhones" in table.reason[0]
-    assert table.runtime.notna().sum() == 2  # the others could not win
+    assert table.runtime.notna().sum() == 1  # the others could not win
     elsewhere = gl.advise(TINY, 48, 8, compute_units="CPU_AND_NE")
     assert (str(elsewhere.choice), elsewhere.compute_units) == (
         "static 8, fp16, last logits",

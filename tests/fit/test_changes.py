@@ -93,7 +93,10 @@ def labels(package, *budget, **options):
 
 def test_the_mildest_change_comes_first():
     assert labels(gl.estimate(POST, gl.Static(512)), 48)[0] == "Return only the last token's logits"
-    assert labels(gl.estimate(POST, gl.Static(64), logits="last"))[0] == "Require iOS 18"
+    assert (
+        labels(gl.estimate(POST, gl.Static(64), logits="last"))[0]
+        == "Require iOS 18, which allows 77 MB"
+    )
     in_recipe = gl.estimate(POST, gl.Range(1, 16), **RECIPE)
     assert labels(in_recipe, 48, compute_units="ALL")[0] == "Run it on the CPU alone"
 
@@ -109,7 +112,7 @@ def test_a_model_that_only_a_palette_would_fit_is_told_so():
 
 
 def test_a_length_and_a_vocabulary_shrink_together_if_neither_alone_will_do():
-    (first, *_) = labels(gl.estimate(POST.replace(n_head=96), gl.Static(1024)), 19)
+    (first, *_) = labels(gl.estimate(POST.replace(n_head=96), gl.Static(1024)), 22)
     assert "vocabulary" in first and "shorten its input to 64 tokens" in first
 
 
@@ -124,3 +127,5 @@ def test_after_a_device_refutes_a_class_no_change_stays_in_it():
     reading = Run("reported", label=Label(shape="static 64"), load_peak=300 * MB)
     found = gl.check(gl.estimate(POST, gl.Static(64)), 100, study=gl.Study([reading]))
     assert [change.fit.is_cpu_recipe for change in found.changes] == [True]
+    tighter = gl.check(gl.estimate(POST, gl.Static(64)), 40, study=gl.Study([reading]))
+    assert found.package_class not in [change.fit.package_class for change in tighter.changes]

@@ -110,7 +110,7 @@ def test_the_recipe_converts_for_every_family_into_vimes_ops(family, as_vime, tm
         (gl.Static(8), {"logits": "last", "precision": "fp32"}),
         (gl.Range(1, 8), {"logits": "last"}),
         (gl.Buckets([4, 8]), {}),
-        (gl.Static(8), {"kv_cache": True, "prefill": 4, "logits": "last"}),
+        (gl.Static(8), {"kv_cache": True, "prefill": 4}),
     ],
 )
 def test_a_file_tells_the_recipe_that_its_request_does(shape, options):
@@ -138,7 +138,7 @@ def test_a_flexible_package_gets_the_steps_that_it_has_not_taken(as_the_post, as
         done = gl.check(package)
         assert (done.verdict, done.steps) == ("fits", []) and ".cpuOnly" in done.next_step
         assert "export" not in done.reason.lower()
-    assert "aborts on the GPU" in gl.check(as_vime, compute_units="ALL").reason
+    assert "reported to abort" in gl.check(as_vime, compute_units="ALL").next_step
 
 
 def test_a_kit_cannot_vary_someone_elses_package(as_the_post, tmp_path):
@@ -154,3 +154,33 @@ def test_a_module_can_have_its_weights_in_blocks():
     assert package.need().recipe.weights == "int8-block"
     assert gl.measure(package).runs[0].error is None
     assert gl.check(package).compute_units == "ALL"  # the recipe is of language models alone
+
+
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.head = nn.Embedding(200, 8), nn.Linear(8, 2)
+
+    def forward(self, ids):
+        return self.head(self.tokens(ids).mean(1))
+
+
+def test_only_a_language_models_own_length_may_vary(as_vime, tmp_path):
+    import coremltools as ct
+
+    def made(name, module, shape):
+        inputs = [ct.TensorType("ids", shape, np.int32)]
+        options = {"inputs": inputs, "compute_precision": ct.precision.FLOAT32}
+        ids = torch.zeros(1, 16, dtype=torch.int32)
+        return converted(module, ids, tmp_path / f"{name}.mlpackage", "iOS18", **options)
+
+    plain = nn.Sequential(nn.Embedding(200, 8), nn.Linear(8, 200))
+    functions = ct.utils.MultiFunctionDescriptor()
+    functions.add_function(str(made("static", plain, (1, 16))), "main", "decode")
+    functions.add_function(str(made("long", plain, (1, ct.RangeDim(1, 1024)))), "main", "prompt")
+    functions.default_function_name = "decode"
+    ct.utils.save_multifunction(functions, str(tmp_path / "both.mlpackage"))
+    batched = made("batched", plain, (ct.RangeDim(1, 8), 16))
+    classifier = made("classifier", Pooled(), (1, ct.RangeDim(1, 64, default=16)))
+    for package in (tmp_path / "both.mlpackage", batched, classifier):
+        assert gl.check(package, 10_000, compute_units="cpuOnly").high_mb is None

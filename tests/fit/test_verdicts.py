@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 from support import POST, POST_SHAPES, TINY, edited, refused
@@ -134,6 +135,7 @@ def test_the_portable_runtime_and_a_short_run_change_nothing():
         ("shape,load peak,note\nrange 1-64,30,crashed on launch", "may fit"),
         ("shape,load peak,Result\nrange 1-64,30,Jetsam", "may fit"),
         ("shape,load peak,Crashed?\nrange 1-64,30,yes", "may fit"),
+        ("shape,load peak,Crashes\nrange 1-64,30,3", "may fit"),
         ("shape,load peak,Crashed?\nrange 1-64,30,no", "fits"),
         ("shape,load peak,note\nrange 1-64,30,no crash or kill", "fits"),
         ("shape,load peak,note\nrange 1-64,30,It didn't crash", "fits"),
@@ -164,6 +166,36 @@ def test_a_high_reading_that_may_be_of_another_package_is_a_doubt(packages, tmp_
 def test_a_reading_of_the_load_says_nothing_of_the_logits(packages, tmp_path):
     study = readings(tmp_path, "shape,load peak\nrange 1-512,22")
     assert gl.check(packages[2], 48, study=study).verdict == "may fit"
+
+
+@pytest.mark.parametrize(
+    ("row", "verdict"),
+    [
+        ("64,>55,", "may fit"),
+        ("32,300,", "may fit"),
+        ("128,300,", "fits"),
+        ("64,30,did not load", "may fit"),
+        ("64,30,no output because it crashed", "may fit"),
+        ("64,30,EXC_RESOURCE", "may fit"),
+        ("64,30,0 crashes", "fits"),
+        ("64,30,crash-free", "fits"),
+    ],
+)
+def test_a_row_can_cast_doubt_on_a_class(row, verdict, packages, tmp_path):
+    study = readings(tmp_path, f"shape,peak,note\n{row}")
+    assert gl.check(packages[0], 60, study=study).verdict == verdict
+
+
+def test_a_ptl_is_sized_by_its_contents(tmp_path):
+    package = gl.convert(TINY, gl.Static(8), format="torchscript")
+    with (
+        ZipFile(package) as archive,
+        ZipFile(tmp_path / "again.ptl", "w", ZIP_DEFLATED) as again,
+    ):
+        for name in archive.namelist():
+            again.writestr(name, archive.read(name))
+    assert (tmp_path / "again.ptl").stat().st_size < package.path.stat().st_size
+    assert gl.check(tmp_path / "again.ptl").low_mb == gl.check(package).low_mb
 
 
 def test_a_bare_length_is_a_static_shape(packages, tmp_path):

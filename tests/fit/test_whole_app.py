@@ -86,7 +86,7 @@ def test_advice_names_each_budget_as_what_it_is():
     model = TINY.replace(vocab_size=40_000)
     advice = gl.advise(model, 0.1, 16, "iOS16", accept="may fit")
     may_fit, fits = advice.least.values()
-    assert f"It may fit a budget of {may_fit:g} MB. It fits a budget of {fits:g} MB." in repr(
+    assert f"may fit a budget of {may_fit:g} MB. As it is, it fits a budget of {fits:g}" in repr(
         advice
     )
     assert advice.least_budget_mb == may_fit < fits

@@ -32,9 +32,10 @@ HEADER_ROWS = 50  # a text file's header must be among this many first rows
 END = "\0"  # marks the end of a text, since `files.decode` removes every other one
 LARGEST = 2**42
 SUMMARY = re.compile(cells.VOCABULARY["summary"])
-FAILURE = re.compile(r"(?i)\b(crash|kill|jetsam|oom\b|out of memory|abort|fail|terminat|died)")
-DENIAL = re.compile(r"(?i)(\b(no|not|never|without)|n['’]t)\b[^,.;]*")
-YES = re.compile(r"(?i)y|yes|true|x|1|✓")
+FAILED = r"(crash|kill|jetsam|oom\b|out of memory|abort|fail|terminat|died|exc_)\w*"
+FAILURE = re.compile(rf"(?i)\b{FAILED}(?![\w-])|(not|n['’]t|never) (load|launch|start|run)")
+DENIAL = re.compile(rf"(?i)(\b(no|not|never|without|0)|n['’]t)( \w+)?(( or)? {FAILED})+")
+YES = re.compile(r"(?i)y|yes|true|x|✓|[1-9]\d*")
 LOWER_BOUND = re.compile(r"(?i)(?:>=?|≥|over|above|at least|more than) ?(.+)|(.+)\+")
 OTHER_MEMORY_UNIT = re.compile(r"\b([kg]i?b|(kilo|giga)?bytes)\b", re.IGNORECASE)
 

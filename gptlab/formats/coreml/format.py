@@ -211,13 +211,15 @@ class CoreML(Format):
         for_cpu = {"precision": "fp32", "weights": "int8-block"}
         label = "Convert it for the CPU with 8-bit weights"
         found = [
-            Choice(ranged, for_cpu, label),
-            Choice(ranged, for_cpu | LAST, f"{label} and only the last token's logits"),
+            Choice(ranged, for_cpu, label, is_for_cpu=True),
+            Choice(
+                ranged, for_cpu | LAST, f"{label} and only the last token's logits", is_for_cpu=True
+            ),
             *super().choices(length),
         ]
         if shorter := [size for size in (length // 16, length // 4) if size >= 8]:
             found.append(Choice(Buckets((*shorter, length)), LAST))
-        label = "Use one fixed length in 16 bits, with no cache and only the last token's logits"
+        label = "Convert it with 16-bit weights, a fixed length, no cache and only the last logits"
         return [*found, Choice(Static(length), LAST, label)]
 
     def runtime_for(self, options: LoadOptions) -> RuntimeKind:

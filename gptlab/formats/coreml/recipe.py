@@ -12,11 +12,12 @@ def recipe_of(program: Program, layout: Layout) -> Recipe:
     in_blocks = [_is_int8_in_blocks(each, op) for each in functions for op in each.compressed]
     compression = "int8-block" if all(in_blocks) else "other"
     axes = [size for each in functions for spec in each.inputs for size in spec.flexible]
+    lengths = [size for spec in layout.inputs[:1] for size in (spec.shape or ())[-1:]]
     return Recipe(
         ios=program.opset,
         precision="fp16" if "float16" in types else "fp32",
         weights=compression if in_blocks else None,
-        shape=layout.shape if len(axes) <= 1 else None,
+        shape=layout.shape if axes in ([], lengths) else None,
         functions=len(functions),
         has_cache=bool(program.states(layout.functions)),
         logits=_logits(functions[0], layout),
@@ -31,7 +32,9 @@ def _is_int8_in_blocks(function: Function, op: Op) -> bool:
 def _logits(function: Function, layout: Layout) -> str | None:
     """With a row for each token, an axis of the output varies, or equals the fixed length."""
     output = function.variables.get(str(layout.logits))
-    if not (layout.tokens and output and output.shape):
+    tables = [function.operand(op, "x").shape or () for op in function.ops_of("gather")]
+    vocabularies = [shape[0] for shape in tables if len(shape) == 2]
+    if not (layout.tokens and output and output.shape and output.shape[-1] in vocabularies):
         return None
     length = function.arguments[layout.tokens].fixed
     return "all" if (length[-1] if length else None) in output.shape[:-1] else "last"

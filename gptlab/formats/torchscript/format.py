@@ -31,7 +31,8 @@ class TorchScriptPackage(Package):
         raise GptlabError(f"{self.path} does not say what inputs it takes: {remedy}.")
 
     def need(self, function: str | None = None) -> Need:
-        size = files.size_of(self.path)
+        with ZipFile(self.path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
         return Need(size, size, 0, unknown="its activations, which TorchScript does not declare")
 
 
