@@ -121,3 +121,11 @@ def test_a_failing_notebook_writes_no_report(tmp_path, capsys):
 def test_an_unknown_plot_is_refused(study):
     with refused("'curves', 'bars'"):
         study.plot("pie")
+
+
+def test_notebook_02_says_when_the_posts_readings_are_of_another_model(study):
+    cells = nbformat.read(NOTEBOOKS[1], 4).cells
+    (source,) = (cell.source for cell in cells if cell.source.startswith("spikes ="))
+    said = []
+    exec(source, {"both": study + gl.read_readings("post_readings.csv"), "Markdown": said.append})
+    assert "of another model" in said[0] and "nan" not in said[0]
