@@ -149,7 +149,7 @@ def test_the_audit_says_which_scales_a_package_has(model, weights, code):
 @pytest.mark.thorough
 def test_advice_says_what_a_compression_costs(model):
     options = {"logits": "last", "weights": "int4"}
-    budget = gl.check(gl.estimate(model, gl.Static(8), **options)).low_mb
+    budget = gl.check(gl.estimate(model, gl.Static(8), **options), None).low_mb
     advice = gl.advise(model, 1.001 * budget, 8, accept="may fit", compute_units="ALL")
     rows = advice.table().set_index("weights")
     assert rows.index[0] == "int4" and rows.kl_divergence["int4"] > 0 and "block-" in advice.remark

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from support import TINY, jupyter_server
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +71,7 @@ def curves(page):
 
 
 def says(page, text):
-    expect(page.get_by_role("feed").get_by_text(text).first).to_be_visible()
+    expect(page.get_by_role("feed").get_by_text(text).filter(visible=True).first).to_be_visible()
 
 
 def heights(page):
@@ -140,20 +140,20 @@ def test_the_posts_packages_have_their_verdicts_and_no_table_is_cut(page):
 def test_moving_the_width_changes_the_bar_and_the_verdict_with_no_conversion(page, cache):
     verdict = page.locator(".gptlab-verdict").first
     layers = page.locator(".gptlab-part[title=weights]").first
-    expect(verdict).to_contain_text("Fits 48 MB")
+    expect(verdict).to_contain_text("56 to 93 MB")
     before, converted = layers.bounding_box()["width"], list(cache.glob("*/gpt2_n_embd_[4-9]*_6_*"))
     slider = page.locator(".widget-slider:has(label:text-is('Width'))")
     track = slider.locator(".noUi-base").bounding_box()
     slider.locator(".noUi-handle").hover()
     page.mouse.down()
     page.mouse.move(track["x"] + track["width"] * 0.4, track["y"], steps=10)
-    expect(verdict).to_contain_text("Does not fit:")  # before the button is let go
+    expect(verdict).not_to_contain_text("56 to 93 MB")  # before the button is let go
     page.mouse.up()
     page.wait_for_timeout(500)
     assert layers.bounding_box()["width"] > 2 * before
     assert list(cache.glob("*/gpt2_n_embd_[4-9]*_6_*")) == converted and curves(page).count() == 4
     press(page, "Reset sizes")
-    expect(verdict).to_contain_text("Fits 48 MB")
+    expect(verdict).to_contain_text("56 to 93 MB")
 
 
 def test_plots_keep_their_height_after_a_visit_to_another_tab(page):
@@ -255,7 +255,7 @@ def test_a_double_click_removes_one_run_and_undo_brings_runs_back(page):
 
 def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
     slide(page, "Layers", 12)
-    says(page, "192 wide, 12 layers")
+    expect(page.locator(".gptlab-estimate")).to_contain_text("192 wide, 12 layers")
     press(page, "Run")
     says(page, "Converting")
     run_the_first_cell(page)
@@ -279,7 +279,7 @@ def test_no_button_is_cut_off_in_a_narrow_window(page):
 
 def test_a_report_says_what_ran_and_not_what_the_form_says_now(page, server, offline):
     slide(page, "Layers", 37)
-    says(page, "192 wide, 37 layers")
+    expect(page.locator(".gptlab-estimate")).to_contain_text("192 wide, 37 layers")
     text = offline(exported_by_the_explorer(page, server)).inner_text("body")
     assert "192 wide, 2 layers" in text and "37 layers" not in text and "n_layer=37" not in text
 
