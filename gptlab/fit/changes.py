@@ -11,7 +11,7 @@ from gptlab.fit.goal import Goal
 from gptlab.fit.judge import FITS, MAY_FIT, Fit, judge
 from gptlab.formats.base import LAST, Choice
 from gptlab.measurement.run import Run
-from gptlab.spec import Range, Recipe, Request, Static
+from gptlab.spec import Range, Request, Static
 
 # "mixed" is left out, since its size is known only once it is calibrated.
 COMPRESSIONS = {"int8": "8 bits", "int4": "4 bits", "palette4": "a 4-bit palette"}
@@ -156,7 +156,7 @@ class Search:
 
     def _change(self, goal: Goal, choice: Choice, request: Request) -> Change:
         subject, budget = self.fit.subject.changed_to(request), self.fit.budget
-        recipe = Recipe.of(request)
+        recipe = subject.recipe
         if recipe and processor_for(recipe, None) == CPU:
             budget = replace(budget, compute_units=None)
 
@@ -185,10 +185,15 @@ class Search:
         return Change(_joined(steps), fit, _check(package, budget, self.runs))
 
 
+def lowered(label: str) -> str:
+    """A label, as it reads in the middle of a sentence."""
+    return label[0].lower() + label[1:]
+
+
 def _joined(steps: list[str]) -> str:
     """One sentence, of steps that each start with a capital."""
     first, *others = steps or ["Use gptlab's own graph"]
-    *start, last = [first, *(step[0].lower() + step[1:] for step in others)]
+    *start, last = [first, *map(lowered, others)]
     return f"{', '.join(start)}, and {last}" if start else last
 
 

@@ -53,13 +53,13 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
     # The two graphs of one model are expected to behave alike.
     others = [run.identity for run in measured if package.differences(run.identity, "graph")]
     for run in runs:
-        has_news = run.source == "reported" and (run.peak is not None or run.error)
+        if run.source != "reported" or (run.peak is None and not run.error):
+            continue
         stated = run.identity
-        is_allowed = _processors(run, compute_units) <= _processors(None, compute_units)
-        if has_news and is_allowed and stated.is_shorter_than(package):
+        if stated.is_shorter_than(package) and _is_allowed(run, compute_units):
             doubt = f"{_named(run)} is of a shorter length: measure this one."
             found.append(Evidence(run, Weight.RAISES, doubt))
-        elif has_news and (stated.lengths == package.lengths or isinstance(stated.shape, str)):
+        elif stated.lengths == package.lengths or isinstance(stated.shape, str):
             differences = stated.differences(package)
             is_of_another = any(not stated.differences(other) for other in others)
             if not (differences and is_of_another):
@@ -76,7 +76,7 @@ def on_core_ml(runs: Sequence[Run]) -> list[Run]:
 
 def _measurements(subject: Subject, runs: list[Run], units: str | None) -> Iterator[Evidence]:
     own = [run for run in runs if not subject.identity.differences(run.identity)]
-    own = [run for run in own if _processors(run, units) <= _processors(None, units)]
+    own = [run for run in own if _is_allowed(run, units)]
     for run in [run for run in own if not run.error] or own:  # a success outdates a failure
         runtime = RUNTIMES.get(str(run.runtime))
         if run.error:
@@ -84,6 +84,11 @@ def _measurements(subject: Subject, runs: list[Run], units: str | None) -> Itera
         elif runtime and run.resident and not runtime.is_stand_in:
             took = f"{megabytes(run.resident)} was measured on {runtime.description}"
             yield Evidence(run, Weight.RAISES, f"{took}, with its weights: measure it on a phone.")
+
+
+def _is_allowed(run: Run, asked: str | None) -> bool:
+    """Whether it used no processor that the app would not."""
+    return _processors(run, asked) <= _processors(None, asked)
 
 
 def _processors(run: Run | None, asked: str | None) -> set[str]:

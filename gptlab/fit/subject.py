@@ -80,7 +80,7 @@ class Subject:
 
     @property
     def has_random_weights(self) -> bool:
-        return bool(self.language_request and not self.language_request.model.checkpoint)
+        return bool(self.request and self.request.has_random_weights)
 
     @property
     def can_shrink_vocabulary(self) -> bool:

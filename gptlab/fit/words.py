@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gptlab.files import MB, megabytes
 from gptlab.fit import published
-from gptlab.fit.changes import Change
+from gptlab.fit.changes import Change, lowered
 from gptlab.fit.classes import CPU, TITLES
 from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, Fit
@@ -71,14 +71,14 @@ def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
     if fit.budget.app_mb >= fit.limit.mb:
         return "Your own code takes the whole budget: make it smaller, or raise the budget."
     if changes and changes[0].verdict == FITS:
-        return f"To make it fit, {_lowered(changes[0].label)}."
+        return f"To make it fit, {lowered(changes[0].label)}."
     if fit.verdict != DOES_NOT_FIT and (doubt := next(_doubts(fit), None)):
         return doubt
     if steps:
-        return f"First {_lowered(steps[0].label)}: see this verdict's steps for the code."
+        return f"First {lowered(steps[0].label)}: see this verdict's steps for the code."
     measure = f"measure it on {_phone(fit)}"
     if changes:
-        trial = f"{_lowered(changes[0].label)}, then {measure}"
+        trial = f"{lowered(changes[0].label)}, then {measure}"
         return f"No change is sure to fit: choose a smaller model, or {trial}."
     if fit.verdict != DOES_NOT_FIT:
         return f"Only a device can tell: {measure}, or choose a smaller model."
@@ -102,7 +102,7 @@ def _after_it_fits(fit: Fit) -> str:
         action = "Export it" if subject.is_converted else "Convert and export it"
     unused = [each for each in fit.evidence if each.run.source == "reported"]
     if gaps := fit.floors if fit.is_settled else unused:
-        return f"{action}, but {_lowered(gaps[0].doubt)}"
+        return f"{action}, but {lowered(gaps[0].doubt)}"
     if fit.is_settled:
         return f"{action}: a device has confirmed it."
     return f"{action}, then measure it once on {_phone(fit)}."
@@ -110,10 +110,6 @@ def _after_it_fits(fit: Fit) -> str:
 
 def _phone(fit: Fit) -> str:
     return "an Android phone" if fit.subject.format.platform == "Android" else "an iPhone"
-
-
-def _lowered(label: str) -> str:
-    return label[0].lower() + label[1:]
 
 
 def _doubts(fit: Fit) -> Iterator[str]:

@@ -133,8 +133,7 @@ class Run:
 
     @property
     def has_random_weights(self) -> bool:
-        request = self.request
-        return bool(request and request.is_language_model and not request.model.checkpoint)
+        return bool(self.request and self.request.has_random_weights)
 
     @property
     def unexplained(self) -> int | None:

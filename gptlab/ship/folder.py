@@ -147,7 +147,7 @@ def _describe(package: Package, request: Request) -> dict[str, Any]:
         "longest": longest,
         "library_version": version(package.format.library).partition("+")[0],
         "ios": target and int(target.removeprefix("iOS")),
-        "has_random_weights": request.is_language_model and not request.model.checkpoint,
+        "has_random_weights": request.has_random_weights,
         "has_tokenizer": bool(checkpoint and checkpoint.has_tokenizer()),
     }
 

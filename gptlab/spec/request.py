@@ -151,6 +151,10 @@ class Request(Struct, frozen=True):
         return self.length if self.options.kv_cache else 0
 
     @property
+    def has_random_weights(self) -> bool:
+        return self.is_language_model and not self.model.checkpoint
+
+    @property
     def is_calibrated(self) -> bool:
         is_trained = self.model.checkpoint is not None
         return is_trained and self.options.weights in CALIBRATED and self.options.graph == "own"
