@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
 
 
-def lab(folder: str, jupyter_options: list[str]) -> None:
+def lab(folder: str, ip: str, port: str | None, jupyter_options: list[str]) -> None:
     from gptlab.ui.pages.report import EXPORTER
 
     root = files.absolute(folder)
@@ -51,7 +51,8 @@ def lab(folder: str, jupyter_options: list[str]) -> None:
             with files.replacing(root / notebook.name) as draft:
                 shutil.copyfile(notebook, draft)
     settings = {
-        "ServerApp.ip": "127.0.0.1",
+        "ServerApp.ip": ip,
+        "ServerApp.port": port,
         "ServerApp.root_dir": root,
         "ServerApp.allow_root": True,  # Containers seldom have another user.
         # An upload is one websocket message, and Tornado hangs up on one over 10 MB. This is well
@@ -63,8 +64,16 @@ def lab(folder: str, jupyter_options: list[str]) -> None:
         "LabApp.extension_manager": "readonly",
         **{f"HTMLExporter.{name}": value for name, value in EXPORTER.items()},
     }
-    flags = [f"--{name}={value}" for name, value in settings.items()]
+    # Jupyter refuses a setting that is given twice, under any of its names.
+    given = {_setting(option) for option in jupyter_options}
+    flags = [f"--{name}={value}" for name, value in settings.items() if value]
+    flags = [flag for flag in flags if _setting(flag) not in given]
     os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *flags, *jupyter_options])
+
+
+def _setting(flag: str) -> str:
+    """Both --allow-root and --ServerApp.allow_root=True give allow_root."""
+    return flag.partition("=")[0].rpartition(".")[2].lstrip("-").replace("-", "_")
 
 
 def report(notebook: str, output: str | None, overwrite: bool) -> None:

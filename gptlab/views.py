@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gptlab.ship import folder, kit  # noqa: F401
     from gptlab.ui import display  # noqa: F401
-    from gptlab.ui.pages import advice, logs, report, studies  # noqa: F401
+    from gptlab.ui.pages import advice, logs, needs, report, studies  # noqa: F401
     from gptlab.ui.plots import figures, plans, sweeps  # noqa: F401
 
 HOMES = ("gptlab.ship", "gptlab.ui", "gptlab.ui.pages", "gptlab.ui.plots")

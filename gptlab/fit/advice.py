@@ -25,7 +25,7 @@ from gptlab.keyboard.lexicon import Lexicon
 from gptlab.measurement import sharing
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
-from gptlab.models import Model, readable, require_model
+from gptlab.models import Model, require_model
 from gptlab.predict import convert
 from gptlab.spec import DEFAULTS, Static
 
@@ -131,7 +131,7 @@ class Advice:
         limit = self.search.budget.limit()
         assert limit
         budget = limit.owner or f"{limit.mb:g} MB"
-        found = [f"Nothing fits {budget} for {readable(goal.model)} at length {goal.max_length:,}."]
+        found = [f"Nothing fits {budget} for {goal.model.title} at length {goal.max_length:,}."]
         if named := [ARGUMENTS[name].format(value) for name, value in self.changes.items()]:
             found.append(f"It {accept} with {', or with '.join(named)}.")
         found += [
@@ -143,7 +143,7 @@ class Advice:
             found.append(f"A candidate failed: {error}")
         return found
 
-    def _reason(self, candidate: Candidate) -> str:
+    def reason(self, candidate: Candidate) -> str:
         choice = self.choice
         if candidate.fit.verdict == DOES_NOT_FIT:
             return "It is over the budget."
@@ -185,15 +185,14 @@ class Advice:
                 "top3_agreement": candidate.quality and candidate.quality.top3_agreement,
                 "first_word_ms": run.first_word_ms,
                 "predict_ms": run.predict_ms,
-                "reason": self._reason(candidate),
+                "reason": self.reason(candidate),
             }
 
         return pd.DataFrame(map(row, self.candidates))
 
     def to_html(self, path: AnyPath, *, overwrite: bool = False) -> Path:
         """Write the answer and its evidence as one report, whether or not anything fits."""
-        evidence = views.studies.evidence(self.study) if self.study else ()
-        page = [views.advice.summary(self), *evidence]
+        page = [*views.advice.page(self), *views.studies.detail(self.study, None)]
         return views.report.write("What to ship", page, path, overwrite)
 
     def export(self, folder: AnyPath, *, overwrite: bool = False, **options: Any) -> Path:
@@ -210,4 +209,4 @@ class Advice:
         return replace(self, candidates=[replace(each, run=run) for each, run in pairs])
 
     def _ipython_display_(self) -> None:
-        views.display.show([views.advice.summary(self)])
+        views.display.show(views.advice.page(self))

@@ -16,6 +16,8 @@ class Limit:
 
     mb: float
     name: str | None = None
+    title: str | None = None  # in the explorer's list
+    format: str | None = None  # that such an app would use
     owner: str | None = None  # as in "a keyboard has 77 MB"
     from_ios: int = 0
     app_mb: float = 0.0  # what the app's own code is assumed to take

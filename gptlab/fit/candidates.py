@@ -60,13 +60,6 @@ class Candidate:
         answer_ms = (self.run.first_word_ms or math.inf) + NEW_TOKENS * (self.run.predict_ms or 0)
         return *self.promise, answer_ms
 
-    def __str__(self) -> str:
-        options = self.request.options
-        cache = "KV cache" if options.kv_cache else None
-        prefill = f"prefill {options.prefill}" if options.prefill else None
-        words = [str(self.request.shape), cache, prefill, options.weights or options.precision]
-        return ", ".join(filter(None, [*words, f"{options.logits} logits"]))
-
 
 @dataclass(frozen=True)
 class Search:

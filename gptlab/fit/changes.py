@@ -3,15 +3,15 @@
 import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gptlab.fit.budget import Budget
+from gptlab.fit.calls import call, converting, literal
 from gptlab.fit.classes import CPU, TITLES, processor_for
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import FITS, MAY_FIT, Fit, judge
 from gptlab.formats.base import LAST, Choice
 from gptlab.measurement.run import Run
-from gptlab.spec import Range, Request, Static
+from gptlab.spec import Request, Static
 
 # "mixed" is left out, since its size is known only once it is calibrated.
 COMPRESSIONS = {"int8": "8 bits", "int4": "4 bits", "palette4": "a 4-bit palette"}
@@ -92,12 +92,11 @@ class Search:
 
     @property
     def goal(self) -> Goal:
-        request, format = self.request, self.fit.subject.format
-        return Goal(request.language_model, request.length, format, request.options.target, True)
+        return Goal.of(self.request)
 
     def conversions(self) -> Iterator[Change]:
         goal = self.goal
-        same, *others = self._choices(goal)
+        same, *others = goal.choices(self.request)
         fixed = Static(goal.max_length)
         fix = f"Use a fixed length of {fixed.length:,} tokens"
         choices = [
@@ -137,22 +136,10 @@ class Search:
 
     def _best(self, goal: Goal) -> Change:
         found = []
-        for choice in self._choices(goal):
+        for choice in goal.choices(self.request):
             if request := next(goal.requests(choice.shape, choice.options), None):
                 found.append(self._change(goal, choice, request))
         return min(found, key=lambda change: change.fit.grade)
-
-    def _choices(self, goal: Goal) -> list[Choice]:
-        """First the request as it is, in gptlab's own graph and at the goal's length."""
-        shape, length = self.request.shape, goal.max_length
-        if isinstance(shape, Range) and shape.lower < length:
-            shape = Range(shape.lower, length, min(length, shape.default or length))
-        elif not shape or shape.longest != length:
-            shape = Static(length)
-        options = self.request.arguments
-        options.pop("graph", None)
-        others = (choice for choice in goal.format.choices(length) if choice.label)
-        return [Choice(shape, options), *others]
 
     def _change(self, goal: Goal, choice: Choice, request: Request) -> Change:
         subject, budget = self.fit.subject.changed_to(request), self.fit.budget
@@ -181,7 +168,7 @@ class Search:
             steps.append(f"Require iOS {recipe.ios}")
 
         verb = "estimate" if subject.need.unknown else "convert"  # a file would tell more
-        package = _call(verb, [model, f"gl.{request.shape!r}"], request.arguments)
+        package = converting(request, model, verb)
         return Change(_joined(steps), fit, _check(package, budget, self.runs))
 
 
@@ -202,14 +189,4 @@ def _check(package: str, budget: Budget, runs: Sequence[Run]) -> str:
     names = ["study=study"] if runs else []
     if budget.lexicon_bytes:
         names.append("lexicon=lexicon")
-    return _call("check", [package, _literal(budget.asked), *names], options)
-
-
-def _call(name: str, arguments: list[str], options: dict[str, Any]) -> str:
-    named = [f"{key}={_literal(value)}" for key, value in options.items() if value is not None]
-    return f"gl.{name}({', '.join(arguments + named)})"
-
-
-def _literal(value: object) -> str:
-    """Every string here is one of gptlab's own names."""
-    return f'"{value}"' if isinstance(value, str) else str(value).removesuffix(".0")
+    return call("gl.check", [package, literal(budget.asked), *names], options)

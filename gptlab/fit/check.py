@@ -56,7 +56,7 @@ class Verdict(Fit):
         return f"{self.answer} {self.next_step}"
 
     def _repr_html_(self) -> str:
-        return views.display.render("needs.verdict", self)
+        return views.display.render("needs.verdict", views.needs.Meter(self))
 
 
 def explain(subject: Subject, runs: Sequence[Run], budget: Budget) -> Verdict:

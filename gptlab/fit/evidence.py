@@ -125,7 +125,7 @@ def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weig
     if run.error:
         return (
             Weight.PARTIAL,
-            "A launch failed on the device: give its log to gl.read_log, to see why.",
+            "A launch failed on the device: its log will say why, and notebook 06 reads it.",
         )
     if _may_have_missed_peak(run, subject, units):
         return Weight.PARTIAL, f"{it} may have missed the peak: measure it with the device kit."

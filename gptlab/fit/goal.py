@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gptlab.errors import GptlabError
-from gptlab.formats import Format, make_request
+from gptlab.formats import Format, format_of, make_request
+from gptlab.formats.base import Choice
 from gptlab.models import Model
-from gptlab.spec import Request, Shape
+from gptlab.spec import Range, Request, Shape, Static
 
 LENGTHS = [2**power for power in range(20, 2, -1)]
 VOCABULARIES = [128_000, 64_000, 32_000, 16_000, 8000, 4000, 2000, 1000]
@@ -22,6 +23,23 @@ class Goal:
     target: str | None  # `None` is the oldest that works
     may_raise_target: bool
     vocab_size: int | None = None  # in place of the model's own
+
+    @classmethod
+    def of(cls, request: Request) -> "Goal":
+        model, target = request.language_model, request.options.target
+        return cls(model, request.length, format_of(request), target, may_raise_target=True)
+
+    def choices(self, request: Request) -> list[Choice]:
+        """First a request as it is, in gptlab's own graph and at this goal's length."""
+        shape, length = request.shape, self.max_length
+        if isinstance(shape, Range) and shape.lower < length:
+            shape = Range(shape.lower, length, min(length, shape.default or length))
+        elif not shape or shape.longest != length:
+            shape = Static(length)
+        options = request.arguments
+        options.pop("graph", None)
+        others = (choice for choice in self.format.choices(length) if choice.label)
+        return [Choice(shape, options), *others]
 
     def requests(self, shape: Shape, options: dict[str, Any]) -> Iterator[Request]:
         """One for each target that can express it."""

@@ -12,7 +12,7 @@ from gptlab.formats import FORMAT_OF_RUNTIME, Format, Package, estimate_request,
 from gptlab.graph import Estimate
 from gptlab.measurement.identity import Identity, Label, label_of
 from gptlab.measurement.run import Run
-from gptlab.models import Checkpoint
+from gptlab.models import Checkpoint, Model
 from gptlab.spec import Need, Recipe, Request
 from gptlab.text import bpe
 
@@ -45,7 +45,7 @@ class Subject:
     @classmethod
     def of(cls, known: Package | Estimate | Run) -> "Subject":
         request = known.request
-        tokenizer = _tokenizer_of(request)
+        tokenizer = _tokenizer_of(request, known.resized_from if isinstance(known, Run) else None)
         if isinstance(known, Package):
             label = label_of(known, known.layout)
             return cls(known.format, known.need(), request, label, known.layout.length(), tokenizer)
@@ -61,6 +61,9 @@ class Subject:
         """The same model and kind of tokenizer, converted in another way."""
         need = estimate_request(request).need
         return replace(self, need=need, request=request, longest=request.length, runs=())
+
+    def with_tokenizer_of(self, model: Model) -> "Subject":
+        return replace(self, tokenizer=_tokenizer_of(self.request, model))
 
     @property
     def language_request(self) -> Request | None:
@@ -105,11 +108,11 @@ class Subject:
         return getattr(self.request and self.request.model, "vocab_size", 0)
 
 
-def _tokenizer_of(request: Request | None) -> str:
+def _tokenizer_of(request: Request | None, resized_from: Model | None) -> str:
     """Which tokenizer the exported folder would use."""
     if not (request and request.is_language_model):
         return "needless" if request else "foreign"
-    checkpoint, format = request.model.checkpoint, format_of(request)
+    checkpoint, format = (resized_from or request.model).checkpoint, format_of(request)
     on_ios = _on_ios(checkpoint, repr(checkpoint.fingerprint())) if checkpoint else "absent"
     return on_ios if format.has_swift or on_ios == "absent" else format.tokenizer
 

@@ -10,15 +10,42 @@ from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, Fit
 from gptlab.fit.steps import Steps
 from gptlab.fit.subject import TOKENIZERS, Subject
-from gptlab.models import readable
 from gptlab.spec import Request
+
+PHRASES = {
+    "shape": "{}",
+    "target": "{}",
+    "precision": "{}",
+    "format": "{}",
+    "weights": "{} weights",
+    "logits": "{} logits",
+    "graph": "{} graph",
+    "prompt": "“{:.30}”",
+    "kv_cache": "KV cache",
+    "n_head": "{} heads",
+    "n_kv_head": "{} KV heads",
+    "n_inner": "MLP width {}",
+    "n_positions": "{} positions",
+    "vocab_size": "vocabulary {}",
+}
+
+
+def phrase(setting: str, value: object) -> str | None:
+    """A setting in words, unless it is off."""
+    if value is None or value is False:
+        return None
+    name = setting.replace("_", " ")
+    return PHRASES.get(setting, name if value is True else name + " {}").format(value)
+
+
+def how(request: Request) -> str:
+    """The shape, and each option that is not the usual."""
+    options = [phrase(name, value) for name, value in request.arguments.items()]
+    return ", ".join(filter(None, [str(request.shape or ""), *options]))
 
 
 def whole(request: Request) -> str:
-    """The model, and all that `convert` must be given."""
-    arguments = [f"{name}={value}" for name, value in request.arguments.items()]
-    how = ", ".join(filter(None, [str(request.shape or ""), *arguments]))
-    return f"{readable(request.model)} ({how})"
+    return f"{request.model.title} ({how(request)})"
 
 
 def title(subject: Subject) -> str:
@@ -46,6 +73,10 @@ def _figure(mb: float, fit: Fit) -> str:
 
 
 def answer(fit: Fit) -> str:
+    return f"{fit.verdict.capitalize()}: {lowered(need(fit))}" if fit.verdict else need(fit)
+
+
+def need(fit: Fit) -> str:
     sentence = f"it needs {span(fit)}"
     if fit.high_mb is None:
         may_spike = fit.compute_units and not fit.package_class and not fit.evidence
@@ -55,13 +86,14 @@ def answer(fit: Fit) -> str:
         sentence = f"on {TITLES[fit.compute_units]} {sentence}"
     if fit.budget.app_mb:
         sentence += f", counting {fit.budget.app_mb:,g} MB for your own code"
-    if not fit.limit:
-        return f"{sentence[0].upper()}{sentence[1:]}."
-    has = f"{fit.limit.owner} has" if fit.limit.owner else "the budget is"
-    return f"{str(fit.verdict).capitalize()}: {sentence}, and {has} {fit.limit.mb:,g} MB."
+    if fit.limit:
+        has = f"{fit.limit.owner} has" if fit.limit.owner else "the budget is"
+        sentence += f", and {has} {fit.limit.mb:,g} MB"
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
+def next_step(fit: Fit, changes: list[Change], steps: Steps, are_listed: bool = False) -> str:
+    """If the changes `are_listed` under it, it does not repeat the first."""
     if not fit.limit:
         return 'For a verdict, give a budget: a number of MB, or a name such as "keyboard".'
     if fit.subject.recipe and fit.subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
@@ -71,12 +103,14 @@ def next_step(fit: Fit, changes: list[Change], steps: Steps) -> str:
     if fit.budget.app_mb >= fit.limit.mb:
         return "Your own code takes the whole budget: make it smaller, or raise the budget."
     if changes and changes[0].verdict == FITS:
-        return f"To make it fit, {lowered(changes[0].label)}."
+        return "To make it fit:" if are_listed else f"To make it fit, {lowered(changes[0].label)}."
     if fit.verdict != DOES_NOT_FIT and (doubt := next(_doubts(fit), None)):
         return doubt
     if steps:
         return f"First {lowered(steps[0].label)}: see this verdict's steps for the code."
     measure = f"measure it on {_phone(fit)}"
+    if changes and are_listed:
+        return f"No change is sure to fit. Choose a smaller model, or change it and {measure}:"
     if changes:
         trial = f"{lowered(changes[0].label)}, then {measure}"
         return f"No change is sure to fit: choose a smaller model, or {trial}."
@@ -133,7 +167,7 @@ def why(fit: Fit) -> list[str]:
         found.append(f"The nearest published reading: {nearest}.")
     if budget.app_mb and budget.own_app_mb is None:
         share = f"{budget.app_mb:g} MB for your own code is assumed"
-        found.append(f"The {share}: if you have measured it, give that as app_mb.")
+        found.append(f"The {share}: if you have measured it, give that as the app's share.")
     found.append(TOKENIZERS[subject.tokenizer].sentence)
     return list(dict.fromkeys(filter(None, found)))
 
@@ -147,7 +181,7 @@ def _readings(fit: Fit) -> Iterator[str]:
         if not run.model or (fit.compute_units and "compute_units" not in run.settings):
             yield "It is taken to be of this model and processor, where it does not name them."
         if fit.budget.app_mb:
-            yield "If that figure has your own code in it too, give app_mb=0."
+            yield "If that figure has your own code in it too, set the app's share to 0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:

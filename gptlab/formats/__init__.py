@@ -120,7 +120,7 @@ def _check_language_model(model: Model, shape: Any, options: Options) -> None:
     if not isinstance(shape, Shape):
         raise GptlabError(f"The shape must be a strategy like Static(64), not {shape!r}.")
     if shape.longest > model.n_positions:
-        limit = f"the model's {model.n_positions} positions (n_positions)"
+        limit = f"the model's {model.n_positions} positions"
         raise GptlabError(f"{shape} goes past {limit}: choose a shorter length.")
     if options.kv_cache and not isinstance(shape, Static):
         reason = f"with a cache, Static({shape.longest}) already serves every length"

@@ -14,7 +14,7 @@ from msgspec import Meta
 from gptlab.formats import RUNTIMES
 from gptlab.measurement.identity import Identity, Label, from_cell
 from gptlab.measurement.probe import Phase
-from gptlab.models import Settings, readable
+from gptlab.models import AnyFamily, Settings
 from gptlab.spec import DEFAULTS, OPTIONS, Need, Request
 
 COARSE_MS = 50
@@ -29,6 +29,7 @@ class Prediction:
     top: Annotated[list[tuple[str, float]], Meta(min_length=1)]  # next tokens, with probabilities
     heat: list[float]  # the probability of each of the view's `columns`
     error: float | None  # the largest difference from PyTorch's logits
+    expected: list[float] = field(default_factory=list)  # PyTorch's probability of each of `top`
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class LogitsView:
     continuation: str
     dropped: int = 0  # tokens at the prompt's start that the package had no room for
     next_words: list[str] | None = None  # as a keyboard would offer them
+    typed: str | None = None  # the start of the word that they complete
 
     def __post_init__(self) -> None:
         if any(len(item.heat) != len(self.columns) for item in self.predictions):
@@ -83,10 +85,16 @@ class Run:
     failure: str | None = None  # the error for other people, in words that can hold no path
     digest: str | None = None  # of the package at `path`
     is_lower_bound: bool = False  # as a cell such as ">48" says
+    number: int | None = None  # in the explorer, where it decides the run's colour
+    resized_from: AnyFamily | None = None  # the model whose tokenizer it is meant to have
 
     @cached_property
     def model(self) -> str | None:
         return str(self.request.model) if self.request else self.label.model
+
+    @property
+    def title(self) -> str | None:
+        return self.request.model.title if self.request else self.label.model
 
     @property
     def shape(self) -> str | None:
@@ -222,8 +230,7 @@ def _with_outcome(reading: Run, outcome: Run | str) -> Run:
         if name in OPTIONS and name not in reading.identity.options
         if value not in (getattr(DEFAULTS, name), "fp16", "traced", "own")
     ]
-    model = outcome.model and readable(outcome.model)
-    assumed = ", ".join(filter(None, [model, *unusual, f"length {outcome.length}"]))
+    assumed = ", ".join(filter(None, [outcome.title, *unusual, f"length {outcome.length}"]))
     return replace(
         reading,
         planned_weights=outcome.planned_weights,

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
@@ -139,17 +139,18 @@ class _Header:
 class StudyFile(_Header):
     runs: list[Run]
     form: dict[str, Any] | None = None  # an explorer's controls
+    removed: list[list[Run]] = field(default_factory=list)  # what each Undo there brings back
 
 
 def write_file(runs: Sequence[Run], path: Path, beside: dict[str, Any] | None = None) -> None:
     """Write the runs, and any fields `beside` them. `json` can write a path that is not UTF-8."""
-    own = {"format": FORMAT, "version": VERSION, "runs": list(map(_saved, runs))}
+    own = {"format": FORMAT, "version": VERSION, "runs": list(map(as_saved, runs))}
     fields = (beside or {}) | own
     with files.replacing(path) as draft:
         draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
 
 
-def _saved(run: Run) -> dict[str, Any]:
+def as_saved(run: Run) -> dict[str, Any]:
     """A file keeps only a digest of the text that a package was calibrated on."""
     request = run.request and msgspec.structs.replace(run.request, calibration_text=None)
     return msgspec.to_builtins(replace(run, request=request))
@@ -163,7 +164,7 @@ def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
     except GptlabError:
         raise GptlabError(f"{path} exists already, and is not a study: {remedy}.") from None
     earlier = with_plans([*earlier, *runs])[: len(earlier)]  # a reading may have gained a plan
-    kept = msgspec.convert(list(map(_saved, runs)), list[Run])  # as they would be read back
+    kept = msgspec.convert(list(map(as_saved, runs)), list[Run])  # as they would be read back
     if lost := (_counted(earlier) - _counted(kept)).total():
         what = f"{path} exists already, and this study lacks {lost} of its runs"
         raise GptlabError(f"{what}: add Study.load of it to this one, {remedy}.")
@@ -171,7 +172,7 @@ def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _counted(runs: list[Run]) -> Counter[str]:
-    return Counter(json.dumps(_saved(run)) for run in runs)
+    return Counter(json.dumps(as_saved(run)) for run in runs)
 
 
 def read_file(path: Path) -> StudyFile:

@@ -21,6 +21,7 @@ from gptlab.predict.word_search import WordSearch
 from gptlab.spec import Arrays, Buckets, Layout, Module, example_inputs
 from gptlab.text import prompts
 from gptlab.text.blocking import Blocking
+from gptlab.text.cursor import cursor_in
 from gptlab.text.words import vocabulary_of
 
 T = TypeVar("T")
@@ -241,25 +242,35 @@ def _shapes(inputs: Arrays) -> list[tuple[int, ...]]:
 def _view(session: Session, model: Model | None, prompt: prompts.Prompt, brief: bool) -> LogitsView:
     """A prompt that is too long for the package is cut to its end, as an app would cut it."""
     layout = session.layout
-    tokenizer = model.tokenizer() if model else None
+    vocabulary = vocabulary_of(model) if model else None
+    tokenizer = vocabulary.tokenizer if vocabulary else None
+    typed = prompt if isinstance(prompt, str) else ""
+    # A space is the start of the next word's token, so the model must not be given it alone.
+    awaits_word = bool(vocabulary and typed.endswith(" ") and typed.strip())
     room = layout.shape.longest if layout.shape else UNBOUNDED_ROOM
-    whole = layout.ids(prompts.encode(prompt, tokenizer))
+    whole = layout.ids(prompts.encode(typed.rstrip(" ") if awaits_word else prompt, tokenizer))
     ids = whole[-room:]
     is_a_call_a_row = layout.gives_last_row and not layout.context
     first = max(0, len(ids) - (1 if is_a_call_a_row else MAX_POSITIONS))
     scores = torch.from_numpy(session.logits(ids, first)).float()
     shown = ids[-len(scores) :]  # with logits="last", one position
     errors: list[Any] = [None] * len(shown)
+    expected = None
     if model:
         layout.require_vocabulary(model)
         expected = oracle.logits(model, ids)[-len(shown) :]
         errors = (scores - expected).abs().amax(-1).tolist()
+    barred = torch.zeros_like(scores)
+    if vocabulary and awaits_word:
+        barred[-1] = -torch.inf
+        barred[-1, vocabulary.pieces.tokens[vocabulary.pieces.starting_with(b" ")]] = 0
 
     def label(token: int) -> str:
         return repr(prompts.continuation(tokenizer, [], [token])) if tokenizer else str(token)
 
-    chances = scores.softmax(-1).nan_to_num()
+    chances = (scores + barred).softmax(-1).nan_to_num()
     best = chances.topk(min(TOP, chances.shape[-1]))
+    theirs = None if expected is None else (expected + barred).softmax(-1).gather(1, best.indices)
     favourites = chances.amax(0).topk(min(COLUMNS, chances.shape[-1])).indices
     columns = favourites[chances[:, favourites].argmax(0).argsort(stable=True)].tolist()
     predictions = [
@@ -268,14 +279,18 @@ def _view(session: Session, model: Model | None, prompt: prompts.Prompt, brief: 
             list(zip(map(label, best.indices[i].tolist()), best.values[i].tolist(), strict=True)),
             chances[i, columns].tolist(),
             errors[i],
+            [] if theirs is None else theirs[i].nan_to_num().tolist(),
         )
         for i, token in enumerate(shown)
     ]
-    new = list(session.generate(ids, min(1 if brief else NEW_TOKENS, room - len(ids) + 1)))
+    new = [int(best.indices[-1, 0])]
+    new += session.generate(ids + new, 0 if brief else min(NEW_TOKENS - 1, room - len(ids)))
     text = prompts.continuation(tokenizer, [], ids)
     following = prompts.continuation(tokenizer, ids, new)
     dropped = len(whole) - len(ids)
     offered = None
-    if model and isinstance(prompt, str) and not brief and (vocabulary := vocabulary_of(model)):
-        offered = WordSearch(session, vocabulary).next_words(prompt, WORDS, Blocking.of())
-    return LogitsView(predictions, list(map(label, columns)), text, following, dropped, offered)
+    if vocabulary and typed and not brief:
+        offered = WordSearch(session, vocabulary).next_words(typed, WORDS, Blocking.of())
+    partial = "" if awaits_word else cursor_in(text).typed
+    labels = list(map(label, columns))
+    return LogitsView(predictions, labels, text, following, dropped, offered, partial)

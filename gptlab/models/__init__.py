@@ -1,12 +1,11 @@
 """What a decoder is: one description, a file for each family, and checkpoints."""
 
-import re
 from typing import get_args
 
 from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.files import AnyPath
-from gptlab.models.base import FAMILY_TABLE, Model, Settings, quiet_logging, require_model
+from gptlab.models.base import Model, Settings, quiet_logging, require_model
 from gptlab.models.checkpoints import MISMATCH, Checkpoint, locate
 from gptlab.models.configs import read_config
 from gptlab.models.decoder import Decoder, Part, Sizes
@@ -34,13 +33,3 @@ def from_pretrained(source: AnyPath) -> Model:
     known = ", ".join(family.MODEL_TYPE for family in FAMILIES)
     what = f"The model_type of {source} is {config.get('model_type')!r}, and gptlab knows {known}"
     raise GptlabError(f"{what}. For any other, pass the torch module to convert, with inputs=.")
-
-
-def readable(model: object) -> str:
-    """A model's name for people. Studies and readings keep the terse one, and match on it."""
-    if not (found := re.match(r"(\w+) (\d+)w (\d+)l \d+h \d+i", str(model))):
-        return str(model)
-    family, width, layers = found.groups()
-    title = FAMILY_TABLE["titles"].get(family, family)
-    others = re.sub(r" (?=\w+=)", ", ", found.string[found.end() :])
-    return f"{title}, {width} wide, {layers} layer{'s' * (layers != '1')}{others}"

@@ -28,6 +28,7 @@ LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2}  # other whole numbers st
 class Model(Struct, frozen=True, kw_only=True, tag=True):
     """The base of every family. A family's name and fields are part of the saved formats."""
 
+    FAMILY: ClassVar[str]  # its name for people
     MODEL_TYPE: ClassVar[str]  # as in config.json
     ARCHITECTURE: ClassVar[str]  # transformers' class
     BODY: ClassVar[str] = "model"  # the prefix of tensor names, which some checkpoints leave out
@@ -233,6 +234,14 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
             return Path(self.checkpoint.name).name
         sizes = [f"{name}_{self.settings[name]}" for name in MAIN_SIZES]
         return "_".join([type(self).__name__.lower(), *sizes])
+
+    @property
+    def title(self) -> str:
+        """Its name for people. Studies and readings keep the terse one, and match on that."""
+        if self.checkpoint:
+            return self.stem
+        width, layers = self.decoder.n_embd, self.decoder.n_layer
+        return f"{self.FAMILY}, {width} wide, {layers} {'layer' if layers == 1 else 'layers'}"
 
     def _unusual(self) -> list[str]:
         """The settings beyond the main sizes that differ from their defaults."""

@@ -12,6 +12,7 @@ from gptlab.models.llama import LlamaLike
 class Gemma3(LlamaLike, frozen=True):
     """`attn_logit_softcapping` is not a setting, because transformers ignores it."""
 
+    FAMILY = "Gemma 3"
     MODEL_TYPE = "gemma3_text"
     ARCHITECTURE = "Gemma3ForCausalLM"
     TENSORS = LlamaLike.TENSORS | FAMILY_TABLE["tensors"]["gemma3"]

@@ -14,6 +14,7 @@ ALIASES = FAMILY_TABLE["aliases"]["gpt2"]
 class GPT2(Model, frozen=True):
     """Hyperparameters under transformers' names, and a seed for random weights."""
 
+    FAMILY = "GPT-2"
     MODEL_TYPE = "gpt2"
     ARCHITECTURE = "GPT2LMHeadModel"
     BODY = "transformer"

@@ -8,6 +8,7 @@ from gptlab.models.decoder import ATTENTION, NORMS, QKV, Decoder, Part
 
 
 class GPTNeoX(Model, frozen=True):
+    FAMILY = "GPT-NeoX"
     MODEL_TYPE = "gpt_neox"
     ARCHITECTURE = "GPTNeoXForCausalLM"
     BODY = "gpt_neox"

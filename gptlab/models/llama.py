@@ -44,6 +44,7 @@ class LlamaLike(Model, frozen=True):
 class Llama(LlamaLike, frozen=True):
     """Sizes under GPT-2's names, other settings under transformers', and a seed."""
 
+    FAMILY = "Llama"
     MODEL_TYPE = "llama"
     ARCHITECTURE = "LlamaForCausalLM"
     IS_PUBLIC = True

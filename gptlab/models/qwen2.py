@@ -10,6 +10,7 @@ from gptlab.models.llama import LlamaLike
 
 
 class Qwen2(LlamaLike, frozen=True):
+    FAMILY = "Qwen2"
     MODEL_TYPE = "qwen2"
     ARCHITECTURE = "Qwen2ForCausalLM"
     HEADS_DIVIDE_WIDTH = False

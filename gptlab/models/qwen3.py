@@ -5,6 +5,7 @@ from gptlab.models.qwen2 import Qwen2
 
 
 class Qwen3(Qwen2, frozen=True):
+    FAMILY = "Qwen3"
     MODEL_TYPE = "qwen3"
     ARCHITECTURE = "Qwen3ForCausalLM"
     ASSUMED = Qwen2.ASSUMED | {"head_dim": 128}

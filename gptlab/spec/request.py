@@ -66,6 +66,10 @@ class Module(Struct, frozen=True, tag=True):
         return cls(stem, specs, hashlib.sha256(data).hexdigest(), True, data)
 
     @property
+    def title(self) -> str:
+        return self.stem
+
+    @property
     def parameters(self) -> int:
         return len(self.data) // 4
 

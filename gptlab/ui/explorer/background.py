@@ -6,10 +6,10 @@ from concurrent.futures import Future
 
 import ipywidgets as widgets
 
-from gptlab import files, workers
+from gptlab import workers
 from gptlab.errors import GptlabError
-from gptlab.models import Model, from_pretrained
 from gptlab.ui.display import render
+from gptlab.ui.explorer.controls import Action, box, button, reveal
 
 
 class Background:
@@ -17,9 +17,13 @@ class Background:
         """`changed` is called when a job starts and when it ends."""
         self.changed = changed
         self.job: workers.Job | None = None
-        self.shows_error = False
-        self.progress = widgets.IntProgress(layout={"width": "120px", "display": "none"})
-        self.status = widgets.HTML(layout={"flex": "1 1 12em"})
+        self.progress = widgets.IntProgress(layout={"width": "120px", "flex": "none"})
+        self.status = widgets.HTML(layout={"flex": "1 1 auto"})
+        cancel = button("Cancel", "Stop what is running", self.cancel)
+        self._busy = box("status-line", [cancel, self.progress])
+        self._busy.layout.flex = "none"
+        self.box = box("status-line", [self._busy, self.status])
+        reveal(self._busy, False)
 
     def start(self, work: Callable[[], str], stages: int) -> Future[None]:
         """`work` returns what to say when it is done."""
@@ -30,7 +34,7 @@ class Background:
         self.job = workers.Job(self._report)
         self.progress.value = 0
         self.progress.max = stages + 1
-        self.progress.layout.display = None
+        reveal(self._busy, True)
         self.say("Starting…")
         self.changed()
         threading.Thread(target=self._run, args=[self.job, work, future], daemon=True).start()
@@ -41,8 +45,14 @@ class Background:
             self.job.stop.set()
 
     def say(self, text: object, is_error: bool = False) -> None:
-        self.shows_error = is_error
-        self.status.value = render("common.status", text, is_error)
+        self.status.value = render("common.status", text, is_error) if text else ""
+
+    def perform(self, action: Action) -> None:
+        """A click has nowhere else to show its refusal."""
+        try:
+            action()
+        except GptlabError as error:
+            self.say(error, is_error=True)
 
     def _report(self, stage: str, is_new: bool) -> None:
         if is_new:
@@ -59,22 +69,9 @@ class Background:
             outcome = f"Failed: {error}"
             is_error = True
         self.job = None
-        self.progress.layout.display = "none"
+        reveal(self._busy, False)
         try:
             self.changed()
         finally:
             self.say(outcome, is_error)
             future.set_result(None)
-
-
-def fetch(source: str) -> tuple[Model, bool]:
-    """Return the model and whether it has a tokenizer. Cancel can end the download's worker."""
-    workers.stage(f"Reading {source}")
-    if (path := files.absolute(source)).exists():
-        source = str(path)
-    return workers.call(workers.Profile(), _fetch_here, source, fresh=True)
-
-
-def _fetch_here(source: str) -> tuple[Model, bool]:
-    model = from_pretrained(source)
-    return model, bool(model.checkpoint and model.checkpoint.has_tokenizer())

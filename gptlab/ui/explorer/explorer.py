@@ -1,39 +1,41 @@
-"""The explorer: a form, its estimate, and the runs so far."""
+"""The explorer: its controls, one verdict, the memory curves and the logits."""
 
 import asyncio
-import itertools
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
-from dataclasses import replace
+import os
+import threading
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
-from gptlab import files, views
-from gptlab.device.readings.runs import read_readings
+from gptlab import files
 from gptlab.errors import GptlabError
-from gptlab.fit.advice import Advice, advise
 from gptlab.fit.budget import Budget
-from gptlab.formats import estimate_request
+from gptlab.formats import RUNTIMES
 from gptlab.measurement import trials
-from gptlab.measurement.identity import Identity, Label
 from gptlab.measurement.run import Run
-from gptlab.measurement.study import Study, read_file, write_file
+from gptlab.measurement.study import Study
 from gptlab.models import Model
 from gptlab.spec import Shape
-from gptlab.ui.display import NOTHING, WIDGETS, Bundle, Live, block, make_widgets, private, render
-from gptlab.ui.explorer.background import Background, fetch
-from gptlab.ui.explorer.form import OWN_CHECKPOINT, PRESETS, SMALL_GPT2, Form
-from gptlab.ui.names import named
-from gptlab.ui.pages import needs, studies
-from gptlab.ui.pages.advice import summary
+from gptlab.ui.display import NOTHING, Bundle, block, render
+from gptlab.ui.explorer import exporting
+from gptlab.ui.explorer.actions import Actions
+from gptlab.ui.explorer.background import Background
+from gptlab.ui.explorer.controls import Action, Clickable, box, button
+from gptlab.ui.explorer.form import POSTS_MODEL, Form
+from gptlab.ui.explorer.grid import what_fits
+from gptlab.ui.explorer.kept import Kept
+from gptlab.ui.explorer.panels import Panels, export_panel, own_panel
+from gptlab.ui.live import Live, Slot
+from gptlab.ui.pages import studies
+from gptlab.ui.pages.needs import Meter
+from gptlab.ui.plots import memory
+from gptlab.ui.plots.figures import drawn
 
-STAGES = 3  # A run is converted, measured and verified.
-CANDIDATES = 5  # Advice usually tries this many packages.
-DEMO_IDS = WIDGETS["form"]["ids"]["value"]
-WRAPPING = {"flex_flow": "row wrap"}
+SETTLING = 0.15  # seconds: while a slider moves, only the verdict follows it
+GRID = "What fits"
 
 _by_path: dict[Path, "Explorer"] = {}
 
@@ -41,319 +43,206 @@ _by_path: dict[Path, "Explorer"] = {}
 class Explorer(Live):
     """Move a control and see what a model needs. Run it, and compare it with earlier runs.
 
-    With a `path`, the form and the runs are kept in that study file until they are cleared.
+    With a `path`, the controls and the runs are kept in that study file.
     """
 
     def __new__(cls, path: files.AnyPath | None = None) -> "Explorer":
-        """A file has one explorer, so running its cell again keeps the advice and a run in view."""
+        """A file has one explorer, so running its cell again keeps a job in view."""
         earlier = path and files.absolute(path).exists() and _by_path.get(files.absolute(path))
         return earlier or super().__new__(cls)
 
     def __init__(self, path: files.AnyPath | None = None) -> None:
-        self._path = None if path is None else files.absolute(path)
-        if not hasattr(self, "_form"):
+        if not hasattr(self, "_kept"):
+            super().__init__()
+            self._kept = Kept(None if path is None else files.absolute(path), self._lock)
             self._build()
-        self._form.restore(self._read_file())
-        if self._path:
-            _by_path[self._path] = self
-        self._list_runs()
-        self._refresh()
+        if self._kept.path:
+            _by_path[self._kept.path] = self
+        with self._lock:
+            self._kept.read()
+            self._redraw()
         trials.warm_up(self._form["runtime"])
-
-    def _build(self) -> None:
-        super().__init__()
-        self._runs: list[Run] = []
-        self._removed: list[list[Run]] = []  # Undo brings back the last of these.
-        self._asked_for = ""  # This is the last checkpoint that was read, or that failed.
-        self._readings = read_readings(files.DATA / "post_readings.csv")
-        self._advice: Advice | None = None
-        self._answered: object = None
-        self._budget = Budget(None)
-        self._form = Form(self._on_change)
-        self._form.fields["checkpoint"].on_msg(lambda *_: self._read_checkpoint(again=True))
-        self._background = Background(self._refresh)
-        controls = make_widgets("explorer")
-        self._preview, self._focus = controls["preview"], controls["focus"]
-        self._buttons = make_widgets("buttons")
-        actions: dict[str, Callable[[], object]] = {
-            "Run": self._start,
-            "Suggest": self._suggest,
-            "Cancel": self.cancel,
-            "Reset sizes": self._form.reset_sizes,
-            "Remove": self._remove,
-            "Clear": lambda: self._discard(self._runs),
-            "Undo": self._undo,
-            "Export report": self._export,
-        }
-        for name, action in actions.items():
-            self._buttons[name].on_click(partial(self._click, action))
-        *form_buttons, remove, clear, undo, export = map(self._buttons.get, actions)
-        progress = [self._background.progress, self._background.status]
-        self._controls_box.children = [
-            self._form.box,
-            self._preview,
-            widgets.HBox([*form_buttons, *progress], layout=WRAPPING),
-            widgets.HBox([self._focus, remove, clear, undo, export], layout=WRAPPING),
-        ]
-        self._focus.observe(lambda _: self._refresh(), "value")
 
     @property
     def study(self) -> Study:
-        """The runs on screen, with the bundled phone readings if those are of the same model."""
-        runs = self._runs
+        """The runs on screen, with the post's readings if those are of the same model."""
+        runs, form = self._kept.runs, self._form
         if runs:
-            shows_readings = any(run.model == str(PRESETS[SMALL_GPT2]) for run in runs)
+            is_of_post = any(run.model == str(POSTS_MODEL) for run in runs)
         else:
-            shows_readings = self._form["preset"] == SMALL_GPT2 and not self._form.is_resized
-        return Study([*runs, *self._readings.runs] if shows_readings else runs)
+            is_of_post = form.base == POSTS_MODEL and not form.is_resized
+        return Study([*runs, *self._actions.posts_readings] if is_of_post else runs)
 
-    async def run(self, shapes: Iterable[Shape] | None = None, model: Model | None = None) -> None:
+    async def run(
+        self,
+        shapes: Iterable[Shape] | files.AnyPath | None = None,
+        model: Model | files.AnyPath | None = None,
+    ) -> None:
         """Press Run, for `shapes` or else the form's. Awaiting keeps the buttons alive.
 
-        A `model` is run with no options, whatever the form says.
+        A `model` is run with no options, whatever the form says. In place of either, a path is
+        added as in *Add your own*.
         """
+        if paths := [each for each in (shapes, model) if isinstance(each, str | os.PathLike)]:
+            job = self._actions.add(paths[0])
+        else:
+            job = self._actions.run(shapes, model)
         try:
-            await asyncio.wrap_future(self._start(shapes, model))
+            await asyncio.wrap_future(job)
         except asyncio.CancelledError:
             self.cancel()
             raise
-        self._draw()  # A headless run hears only the cell that is executing.
+        self._redraw()  # A headless run hears only the cell that is executing.
 
     def cancel(self) -> None:
         self._background.cancel()
 
     def to_html(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
-        """Save the runs on screen, and their verdicts, as one self-contained report."""
-        return views.report.write("gptlab explorer", self._page(), path, overwrite)
+        """Save the verdict and the runs on screen as one self-contained report."""
+        from gptlab.ui.pages import report  # nbconvert is slow to import
 
-    # These methods are what the buttons do.
+        with self._lock:
+            self._redraw()
+            page = self._page()
+        return report.write("gptlab explorer", page, path, overwrite)
 
-    def _click(self, action: Callable[[], object], button: widgets.Button) -> None:
+    def _build(self) -> None:
+        self._form = form = Form(self._on_change, self._lock)
+        form.restore(self._kept.form)
+        self._saved = form.saved()
+        self._background = background = Background(self._redraw)
+        self._actions = actions = Actions(form, self._kept, background)
+        self._timer = threading.Timer(SETTLING, self._settle)
+        self._meter: Meter | None = None
+        self._budget = Budget(None)
+        self._drawn: object = None  # the runs and the choice that the plots are of
+
+        self._verdict, self._logits = Clickable(self._click), Clickable(self._click)
+        self._runs, self._grid = Clickable(self._click), Clickable(self._click)
+        self._heading, self._curves = widgets.HTML(), Slot()
+        self._details = widgets.Accordion([widgets.VBox()], titles=["Details"])
+        self._details.observe(lambda _: self._show_details(), "selected_index")
+        help = "Convert this package, measure it, and check it against PyTorch"
+        self._run = button("Run", help, partial(background.perform, actions.run))
+        self._run.button_style = "primary"
+        help = "Try several packages, and choose the best one that fits"
+        self._suggest = button("Suggest", help, partial(background.perform, actions.suggest))
+        self._panels = panels = Panels(self._settle)
+        panels.add("More", form.more)
+        panels.add(GRID, self._grid)
+        panels.add("Add your own", own_panel(actions))
+        panels.add("Export", export_panel(actions, self.to_html))
+
+        buttons = box("buttons", [self._run, self._suggest, *panels.toggles])
+        results = widgets.VBox([self._heading, self._curves, self._runs])
+        left = box("left", [form.main, buttons, panels.box, background.box, results], widgets.VBox)
+        right = box("right", [self._verdict, self._logits], widgets.VBox)
+        self._box.children = [box("columns", [left, right]), self._details]
+        self._box.add_class("gptlab-explorer")
+
+    def _click(self, action: Action) -> None:
+        self._form.is_untouched = False
+        self._say("")
+        self._background.perform(action)
+        self._redraw()
+
+    def _on_change(self, news: str) -> None:
+        self._say(news)
+        self._show_verdict()
+        self._timer.cancel()
+        self._timer = threading.Timer(SETTLING, self._settle)
+        self._timer.start()
+
+    def _say(self, news: str) -> None:
+        if news or not self._background.job:
+            self._background.say(news)
+
+    def _redraw(self) -> None:
+        with self._lock:
+            self._show_verdict()
+            self._settle()
+
+    def _show_verdict(self) -> None:
+        form = self._form
+        meter = problem = None
         try:
-            action()
+            self._budget = form.budget
+            meter = Meter(self._actions.verdict())
+            _ = form.prompt
         except GptlabError as error:
-            self._background.say(error, is_error=True)
+            problem = error
+        self._meter = meter
+        changes = meter.found.changes if meter else []
+        actions: dict[str, Action] = {c.label: partial(self._actions.apply, c) for c in changes}
+        actions["back"] = partial(form.start_from, form.base)
+        self._verdict.show(render("explorer.answer", meter, form, problem), actions)
+        self._run.disabled = bool(self._background.job or (problem and not form.package))
+        can_advise = self._budget.asked and form.format.is_advised and not form.package
+        self._suggest.disabled = self._run.disabled or not can_advise
 
-    def _start(
-        self, shapes: Iterable[Shape] | None = None, model: Model | None = None
-    ) -> Future[None]:
-        form = self._form
-        chosen = model or form.model
-        listed = [form.shape] if shapes is None else list(shapes)
-        options = {"prompt": DEMO_IDS} if model else form.run_options
-        self._keep()
+    def _settle(self) -> None:
+        """Bring all but the verdict up to date."""
+        with self._lock:
+            self._background.perform(self._save_form)
+            matching = self._actions.matching() if self._meter else []
+            runs = matching or [run for run in self._kept.runs if run.source == "measured"]
+            chosen = [run for run in runs if run.number == self._actions.chosen]
+            focus = next(reversed(chosen or runs), None)
+            self._show_grid()
+            self._show_runs(focus if matching else None)
+            markup = render("explorer.logits", focus, bool(matching))
+            self._logits.show(markup, {"trained": self._actions.run_trained})
+            if self._drawn != (self._kept.runs, focus):
+                self._drawn = list(self._kept.runs), focus
+                self._show_plots(focus)
+            self._update_copy()
 
-        def work() -> str:
-            return self._run(self._reread(chosen), listed, options)
+    def _save_form(self) -> None:
+        if (saved := self._form.saved()) != self._saved or self._background.job:
+            with self._kept.changing():
+                self._kept.form = self._saved = saved
 
-        return self._background.start(work, STAGES * len(listed))
-
-    def _reread(self, model: Model) -> Model:
-        """A preset only names its checkpoint, and another may have been saved over a folder."""
-        if not model.checkpoint:
-            return model
-        now, has_tokenizer = fetch(model.checkpoint.source)
-        if model.checkpoint.folder and now != model and self._form.base == model:
-            self._advice = None
-            self._form.start_from(now, has_tokenizer)
-            self._keep()
-        return now
-
-    def _run(self, model: Model, shapes: list[Shape], options: dict[str, Any]) -> str:
-        finished: dict[int, Run] = {}
-        waiting = list(range(len(shapes)))
-
-        def done(index: int, run: Run) -> None:
-            finished[index] = run
-            while waiting and waiting[0] in finished:  # Runs are added in the order asked for.
-                self._add(replace(finished[waiting.pop(0)], prompt=options["prompt"]))
-
-        trials.run_trials(trials.feasible_trials(model, shapes, options), done)
-        if failure := next((run.error for run in finished.values() if run.error), None):
-            raise GptlabError(failure)
-        return "Done."
-
-    def _suggest(self) -> Future[None]:
-        """Advise for the form's budget, longest length and target, then run what is best."""
-        form = self._form
-        model, budget, length = form.model, form.budget, form.shape.longest
-        target = form["target"] or None
-        format = form.format.name
-        chosen = form["target"], form.format
-
-        def work() -> str:
-            assert budget.asked
-            ready = self._reread(model)
-            is_in_folder = ready.checkpoint and ready.checkpoint.folder  # then the form has it too
-            asked = (ready if is_in_folder else model, budget, length, *chosen)
-            app: dict[str, Any] = {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
-            advice = advise(ready, budget.asked, length, target, format=format, **app)
-            if asked != self._question():
-                return "The form has changed since: press Suggest again."
-            self._advice = advice
-            self._answered = asked
-            if not advice.choice:
-                return "Nothing surely fits: see below."
-            form.adopt(advice.choice.request)
-            self._answered = self._question()
-            self._refresh()
-            return self._run(ready, [form.shape], form.run_options)
-
-        return self._background.start(work, STAGES * CANDIDATES)
-
-    def _question(self) -> tuple[object, ...] | None:
-        """Return what the advice depends on. The advice is dropped when this changes."""
-        form = self._form
-        try:
-            return form.model, form.budget, form.shape.longest, form["target"], form.format
-        except GptlabError:
-            return None
-
-    def _read_checkpoint(self, again: bool = False) -> None:
-        """Read the checkpoint that the form names. One that failed waits for Enter."""
-        source = self._form["checkpoint"].strip()
-        is_new = source and (again or source != self._asked_for)
-        if self._form.base or self._background.job or not is_new:
+    def _show_grid(self) -> None:
+        if self._panels.open != GRID:
             return
-        self._asked_for = source
+        if not self._meter or self._form.package:
+            self._grid.show(render("common.status", "Choose a model to see what fits."), {})
+            return
+        subject, form = self._meter.found.subject, self._form
+        grid = what_fits(subject, self._actions.evidence(), self._budget, form.model_at)
+        cells = grid.cells.values()
+        actions: Any = {cell.name: partial(form.adopt, cell.request) for cell in cells}
+        self._grid.show(render("explorer.grid", grid), actions)
 
-        def work() -> str:
-            model, has_tokenizer = fetch(source)
-            if (self._form["preset"], self._form["checkpoint"].strip()) == (OWN_CHECKPOINT, source):
-                self._form.start_from(model, has_tokenizer)
-                self._keep()
-            return f"Read the config of {model}."
+    def _show_runs(self, chosen: Run | None) -> None:
+        kept = self._kept
+        self._rows = studies.rows(kept.runs, self._actions.evidence(), self._budget)
+        actions: dict[str, Action] = {"clear": partial(kept.remove, kept.runs), "undo": kept.undo}
+        styles = {}
+        for run in kept.runs:
+            actions[f"show {run.number}"] = partial(self._actions.show, run)
+            actions[f"remove {run.number}"] = partial(kept.remove, [run])
+            styles[run.number] = memory.line_style(run.number or 0)
+        markup = render("explorer.runs", self._rows, styles, chosen and chosen.number, kept.removed)
+        self._runs.show(markup, actions)
 
-        self._background.start(work, stages=1)
+    def _show_plots(self, focus: Run | None) -> None:
+        runs = [run for run in self._kept.runs if run.curve][-studies.MOST_DRAWN :]
+        runtimes = {RUNTIMES[str(run.runtime)].description for run in runs if run.need}
+        self._heading.value = render("explorer.curves", sorted(runtimes))
+        self._curves.show(drawn(memory.small_curves(runs, focus)) if runs else NOTHING)
+        study = Study(self._actions.evidence())
+        self._overview = studies.overview(study, focus)
+        self._detail = [*studies.detail(study, focus), exporting.reproduction(focus)]
+        self._show_details()
 
-    def _add(self, run: Run) -> None:
-        """A package that is run again takes the place of its earlier run."""
-
-        def is_other(each: Run) -> bool:
-            fields = ("runtime", "length", "source")
-            is_alike = all(getattr(each, name) == getattr(run, name) for name in fields)
-            return not is_alike or bool(each.identity.differences(run.identity))
-
-        self._keep(lambda runs: [*filter(is_other, runs), run])
-
-    def _remove(self) -> None:
-        """This leaves no run chosen, so a double click removes only one."""
-        if self._focus.value is not None:
-            self._discard([self._runs[self._focus.value]])
-            self._focus.value = None
-
-    def _discard(self, unwanted: list[Run]) -> None:
-        if unwanted:
-            self._removed.append(unwanted)
-            self._keep(lambda runs: [run for run in runs if run not in unwanted])
-
-    def _undo(self) -> None:
-        if self._removed:
-            restored = self._removed.pop()
-            self._keep(lambda runs: [*restored, *runs])
-
-    def _export(self) -> None:
-        paths = (Path(f"explorer_report_{number}.html") for number in itertools.count(1))
-        path = self.to_html(next(path for path in paths if not path.exists()))
-        self._background.say(f"Saved {path.name} beside this notebook.")
-
-    # These methods keep the page up to date.
-
-    def _on_change(self, name: str) -> None:
-        if self._advice and self._question() != self._answered:
-            self._advice = None
-            self._draw()
-        if self._background.shows_error:
-            self._background.say("")
-        with self._drawing:
-            self._refresh_preview()
-        try:
-            self._keep()
-            self._read_checkpoint(again=name in ("preset", "checkpoint"))
-        except GptlabError as error:
-            self._background.say(error, is_error=True)
-
-    def _keep(self, change: Callable[[list[Run]], list[Run]] = list) -> None:
-        """Save the form, and the runs as `change` leaves them."""
-        with self._drawing:
-            before = self._runs
-            self._read_file()  # Another kernel may have added to the file.
-            self._runs = change(self._runs)
-            if self._path:
-                write_file(self._runs, self._path, {"form": self._form.saved()})
-            if self._runs != before:
-                self._list_runs()
-                self._refresh()
-
-    def _read_file(self) -> dict[str, Any]:
-        """Take the runs from the study file, if there is one, and return its saved form."""
-        if not (self._path and self._path.exists() and self._path.stat().st_size):
-            return {}
-        kept = read_file(self._path)
-        self._runs = kept.runs
-        return kept.form or {}
-
-    def _list_runs(self) -> None:
-        listed = named(self._runs)
-        with self._focus.hold_trait_notifications():
-            self._focus.options = [(name, index) for index, name in enumerate(listed)]
-        self._focus.index = len(listed) - 1 if listed else None
-
-    def _refresh(self) -> None:
-        with self._drawing:  # Otherwise, a job's old preview could replace the user's new one.
-            self._refresh_preview()
-        self._draw()
-        if self._asked_for:  # Another may have been named while the explorer was busy.
-            self._read_checkpoint()
-
-    def _refresh_preview(self) -> None:
-        form = self._form
-        budget = self._budget
-        is_valid = False
-        try:
-            budget = form.budget
-            advised = self._advice.study.runs if self._advice else ()
-            package = Identity.of(form.request, Label(), None)
-            own = [run for run in self._readings.runs if not run.identity.differences(package)]
-            evidence = [*self._runs, *advised, *own]
-            need = needs.preview(estimate_request(form.request), evidence, budget)
-            prompt_error = form.prompt_error()
-            is_valid = not prompt_error
-            self._preview.value = render("explorer.preview", need, form, prompt_error)
-        except GptlabError as error:
-            self._preview.value = render("explorer.refusal", error)
-        is_busy = self._background.job is not None
-        has_runs = bool(self._runs)
-        has_advice = form.format.is_advised
-        enabled = {
-            "Run": is_valid and not is_busy,
-            "Suggest": is_valid and not is_busy and budget.asked is not None and has_advice,
-            "Cancel": is_busy,
-            "Reset sizes": form.is_resized,
-            "Remove": self._focus.value is not None,
-            "Undo": bool(self._removed),
-        }
-        for name, button in self._buttons.items():
-            button.disabled = not enabled.get(name, has_runs)
-        if budget != self._budget:
-            self._budget = budget
-            self._draw()
+    def _show_details(self) -> None:
+        """A plot that is drawn while it is folded away gets the wrong width."""
+        inside = self._details.children[0]
+        is_open = self._details.selected_index is not None
+        inside.children = inside.children or [Slot() for _ in self._detail]
+        for slot, bundle in zip(inside.children, self._detail, strict=True):
+            slot.show(bundle if is_open else NOTHING)
 
     def _page(self) -> list[Bundle]:
-        runs = self._runs
-        chosen = len(runs) if self._focus.value is None else self._focus.value
-        focus = runs[min(chosen, len(runs) - 1)] if runs else None
-        advice = summary(self._advice) if self._advice else NOTHING
-        page = studies.page(self.study if runs else Study(), self._budget, focus)
-        return [advice, *page, _reproduction(focus)]
-
-
-def _reproduction(run: Run | None) -> Bundle:
-    if not (run and run.request and run.request.is_language_model):
-        return NOTHING
-    arguments = run.request.arguments | {"runtime": run.runtime, "prompt": run.prompt}
-    own, shared = (
-        block("explorer.reproduction", request.language_model, request.shape, arguments)
-        for request in (run.request, run.request.without_private_parts())
-    )
-    return private(own, shared)
+        return [block("studies.answer", self._meter, self._rows), *self._overview, *self._detail]

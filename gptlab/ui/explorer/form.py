@@ -1,79 +1,99 @@
-"""The explorer's form: widgets in, a model, a shape and options out."""
+"""The explorer's form: widgets in, and a request and a budget out."""
 
 import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-import ipywidgets as widgets
 import msgspec
 from traitlets import TraitError
 
-from gptlab import formats
-from gptlab.errors import GptlabError, numbers_in
+from gptlab.errors import GptlabError, numbers_in, positive_number
 from gptlab.files import read_table
 from gptlab.fit.budget import NAMES, Budget
-from gptlab.formats import DEFAULT, Format, LoadOptions, format_of, make_request
+from gptlab.formats import DEFAULT, FORMAT_OF_RUNTIME, FORMATS, Format, make_request
+from gptlab.measurement.identity import FILLED_IN
 from gptlab.models import AnyFamily, Model
-from gptlab.spec.request import DEFAULTS, OPTIONS, TARGETS, Request
+from gptlab.spec.request import Request
 from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
 from gptlab.text import prompts
-from gptlab.ui.display import WIDGETS, make_widgets, render
-from gptlab.ui.names import short
+from gptlab.ui.explorer import sizes
+from gptlab.ui.explorer.controls import box, offer, reveal, with_slider
+from gptlab.ui.explorer.fields import RUNNABLE, WEIGHTS, make_fields
 
-SMALL_GPT2 = "A small GPT-2"  # The readings from a phone in `data/` are of this model.
-OWN_CHECKPOINT = "Another checkpoint…"
-PRESETS: dict[str, Model] = msgspec.convert(
-    read_table("ui/explorer/presets.toml"), dict[str, AnyFamily]
-)
+PRESETS = msgspec.convert(read_table("ui/explorer/presets.toml")["model"], list[AnyFamily])
+POSTS_MODEL = PRESETS[0]  # the readings in `post_readings.csv` are of this one
 HEADS = ("n_head", "n_kv_head")
 SIZES = ("n_embd", "n_layer", "vocab_size", *HEADS)
-REACH = {"n_embd": 2048, "n_layer": 48, "vocab_size": 1_000_000}  # A checkpoint may go higher.
-STRATEGIES = WIDGETS["strategies"]
+# Where two of these do not go together, the later one gives way.
+OPTIONS = "strategy kv_cache weights logits precision target graph print_shapes".split()
+MAIN = """preset place own n_embd n_layer vocabulary weights strategy length lengths text
+    ids""".split()
+MORE = """logits kv_cache prefill precision target compute_units app_mb shortest default n_kv_head
+    n_inner graph print_shapes corpus runtime""".split()
+FOR_A_PACKAGE = "preset place own text ids compute_units app_mb".split()
 
 
 class Form:
-    """`base` is the preset or checkpoint that was picked. Other sizes give random weights."""
+    """`base` is the model that was picked. Other sizes give random weights.
 
-    def __init__(self, changed: Callable[[str], None]) -> None:
-        self.changed = changed
-        self.fields = _make_fields()
-        self.rows: dict[str, widgets.VBox] = {}
+    A property raises a `GptlabError` if its fields make no sense.
+    """
+
+    def __init__(self, changed: Callable[[str], None], lock: threading.RLock) -> None:
+        """`changed` is called when the user changes something, with any news for them."""
+        self.fields = fields = make_fields()
+        self.is_untouched = True
+        self._changed = changed
+        self._lock = lock
         self._is_adjusting = False
-        self._lock = threading.RLock()
-        for name, field in self.fields.items():
-            field.layout.width = "auto"
-            field.style.description_width = "78px"
+        self._choices: dict[str, Model | None] = {}  # a package has no model, and its path as key
+        self._wordless: set[str] = set()  # the checkpoints that have no tokenizer
+        self._rows = fields | {
+            "own": box("pair", [fields["budget"], fields["app_mb"]]).add_class("gptlab-wide"),
+            "vocabulary": box("pair", [fields["vocab_size"], fields["n_head"]]),
+            **{name: with_slider(fields[name]) for name in ("n_embd", "n_layer", "length")},
+            **{name: fields[name].add_class("gptlab-wide") for name in ("text", "ids")},
+        }
+        self.main = box("fields", [self._rows[name] for name in MAIN])
+        self.more = box("fields", [self._rows[name] for name in MORE])
+        fields["length"].value = 64
+        fields["runtime"].value = _runtime_of(DEFAULT)
+        for model in [*PRESETS, POSTS_MODEL]:
+            self.start_from(model)
+        for name, field in fields.items():
             field.observe(lambda _, name=name: self._on_change(name), "value")
-            help = widgets.HTML(render("explorer.help", WIDGETS["form"][name]["help"]))
-            self.rows[name] = widgets.VBox([field, help])
-        more = widgets.Accordion([self._columns("more")], titles=["More settings"])
-        style = widgets.HTML(render("explorer.style"))
-        self.box = widgets.VBox([self._columns("main"), more, style]).add_class("gptlab-form")
-        self.start_from(PRESETS[SMALL_GPT2])
-
-    def _columns(self, group: str) -> widgets.Box:
-        columns = [[self.rows[name] for name in names] for names in WIDGETS["columns"][group]]
-        layout = {"flex": "1 1 250px", "margin": "0 8px 0 0"}
-        boxes = [widgets.VBox(column, layout=layout) for column in columns]
-        return widgets.Box(boxes, layout={"flex_flow": "row wrap"})
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name].value
 
-    # These properties read the form. Each raises a `GptlabError` if its fields make no sense.
+    @property
+    def package(self) -> str | None:
+        """The path of the user's own package, if that is chosen in place of a model."""
+        return None if self._choices[self["preset"]] else str(self["preset"])
 
     @property
     def model(self) -> Model:
-        if self.base is None:
-            raise GptlabError("Name a checkpoint, and press Enter.")
-        base, decoder = self.base, self.base.decoder
-        sizes = {name: self[name] for name in SIZES if name in base.settings}
-        sizes["n_inner"] = _number(self["n_inner"], "MLP width") or self._following_inner
-        if all(size == getattr(decoder, name) for name, size in sizes.items()):
-            return base
-        return base.replace(checkpoint=None, **sizes)
+        return self.model_at(self["n_embd"], self["n_layer"])
+
+    def model_at(self, width: int, layers: int) -> Model:
+        inner = _number(self["n_inner"], "MLP width") or sizes.inner_for(self.base.decoder, width)
+        chosen = {"n_embd": width, "n_layer": layers, "vocab_size": self["vocab_size"]}
+        return sizes.resized(self.base, chosen | self._heads_at(width) | {"n_inner": inner})
+
+    def _heads_at(self, width: int) -> dict[str, int]:
+        heads = sizes.nearest(sizes.heads_for(self.base.decoder, width), self._wanted["n_head"])
+        shared = sizes.nearest(sizes.divisors(heads), self._wanted["n_kv_head"])
+        return {"n_head": heads, "n_kv_head": shared}
+
+    @property
+    def is_resized(self) -> bool:
+        try:
+            return self.model is not self.base
+        except GptlabError:
+            return True
 
     @property
     def shape(self) -> Shape:
@@ -85,207 +105,251 @@ class Form:
         return Buckets(lengths) if self["strategy"] == "buckets" else Enumerated(lengths)
 
     @property
-    def budget(self) -> Budget:
-        units = self["compute_units"] if self.format.has_compute_units else ""
-        return Budget.of(self["budget"].strip() or None, self["app_mb"] or None, units or None)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The options of `convert` that are not at their defaults."""
-        chosen = {name: self[name] for name in OPTIONS if name in self.fields}
-        if not self["kv_cache"]:
-            del chosen["prefill"]
-        return {k: value for k, value in chosen.items() if value not in ("", getattr(DEFAULTS, k))}
-
-    @property
-    def run_options(self) -> dict[str, Any]:
-        return self.options | {"runtime": self["runtime"], "prompt": self.prompt}
-
-    @property
     def format(self) -> Format:
-        return formats.FORMAT_OF_RUNTIME[self["runtime"]]
+        return FORMAT_OF_RUNTIME[self["runtime"]]
 
     @property
     def request(self) -> Request:
-        self.format.runtime_for(LoadOptions(self["runtime"]))
-        return make_request(self.model, self.shape, format=self.format.name, **self.options)
+        self.format.require_installed()
+        return self._request(OPTIONS)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self._options(OPTIONS)
+
+    def _options(self, names: list[str]) -> dict[str, Any]:
+        options = {name: self[name] for name in names if name != "strategy" and self[name]}
+        if options.get("kv_cache"):
+            options["prefill"] = self["prefill"] or None
+        return options | {"format": self.format.name}
+
+    def _request(self, names: list[str]) -> Request:
+        """As if only these controls were set."""
+        shape = self.shape if "strategy" in names else Static(self["length"])
+        return make_request(self.model, shape, **self._options(names))
+
+    @property
+    def budget(self) -> Budget:
+        units = self["compute_units"] if self.format.has_compute_units else ""
+        return Budget.of(self["budget"].strip() or None, _share(self["app_mb"]), units or None)
+
+    @property
+    def takes_text(self) -> bool:
+        is_trained = self.base.checkpoint and not self.is_resized
+        return bool(is_trained) and _key(self.base) not in self._wordless
 
     @property
     def prompt(self) -> str | None:
-        if self._takes_text:
+        if self.takes_text:
             return self["text"] or None
-        if not self["ids"].strip():
-            return None
-        prompts.encode(self["ids"], vocab_size=self["vocab_size"])
-        return str(self["ids"])
-
-    def prompt_error(self) -> GptlabError | None:
-        try:
-            _ = self.prompt
-        except GptlabError as error:
-            return error
-        return None
-
-    @property
-    def is_resized(self) -> bool:
-        try:
-            return self.model is not self.base
-        except GptlabError:
-            return self.base is not None
-
-    @property
-    def _takes_text(self) -> bool:
-        return self._has_tokenizer and not self.is_resized
-
-    @property
-    def _following_inner(self) -> int:
-        assert self.base
-        return max(1, int(self["n_embd"]) * self.base.decoder.n_inner // self.base.decoder.n_embd)
+        if self["ids"].strip() and not self.package:
+            prompts.encode(self["ids"], vocab_size=self["vocab_size"])
+        return self["ids"].strip() or None
 
     # These methods set the form from code.
 
-    def start_from(self, base: Model | None, has_tokenizer: bool = True) -> None:
-        self.base = base
-        self._picked: dict[str, int] = {}  # The user chose these numbers of heads.
-        self._has_tokenizer = bool(base and base.checkpoint and has_tokenizer)
+    def start_from(self, base: Model, has_tokenizer: bool | None = None) -> None:
+        """Choose a model at its own sizes."""
         with self._adjusting():
-            if base:
-                self.fields["length"].max = base.n_positions
-                self.fields["n_inner"].value = ""
-                for name in SIZES:
-                    self._set_size(name, getattr(base.decoder, name))
+            self.base = base
+            self._choose(_key(base), base)
+            if has_tokenizer is not None:
+                mark = self._wordless.discard if has_tokenizer else self._wordless.add
+                mark(_key(base))
+            self.fields["length"].max = base.n_positions
+            self.fields["n_inner"].value = ""
+            self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
+            self._set({name: getattr(base.decoder, name) for name in SIZES})
 
-    def reset_sizes(self) -> None:
-        self.start_from(self.base, self._has_tokenizer)
-        self.changed("n_embd")
+    def choose_package(self, path: str, runtime: str | None) -> None:
+        with self._adjusting():
+            self._choose(path, None)
+            self._set({"runtime": runtime})
+
+    def _choose(self, key: str, model: Model | None) -> None:
+        self._choices[key] = model
+        titles = {each: _title(each, known) for each, known in self._choices.items()}
+        offer(self.fields["preset"], titles, key)
 
     def adopt(self, request: Request) -> None:
-        """Take the shape and options of a suggested package."""
-        assert request.shape
-        values = msgspec.structs.asdict(request.options) | {"graph": None}
-        if request.options.precision == format_of(request).precisions[0]:
-            values["precision"] = None
-        values["runtime"] = format_of(request).runtime_for(LoadOptions()).name
-        if request.options.prefill:  # The request's chunk may have been cut to its context.
-            values["prefill"] = 32
-        if isinstance(request.shape, Buckets):
-            values |= {"strategy": "buckets", "lengths": ", ".join(map(str, request.shape.lengths))}
-        elif isinstance(shape := request.shape, Range):
-            values |= {"strategy": "range", "length": shape.upper, "shortest": shape.lower}
-            values["default"] = str(shape.default)
-        else:
-            values |= {"strategy": "static", "length": request.shape.longest}
-        self._fill({name: "" if value is None else value for name, value in values.items()})
+        """Take the sizes, the shape and the options of a package."""
+        model, shape, options = request.language_model, request.shape, request.options
+        assert shape
+        values = {name: getattr(model.decoder, name) for name in (*SIZES, "n_inner")}
+        if model.decoder.n_inner == sizes.inner_for(self.base.decoder, values["n_embd"]):
+            values["n_inner"] = None
+        values |= msgspec.structs.asdict(options)
+        for name in FILLED_IN:  # what would be chosen anyway stays free to follow later changes
+            if make_request(model, shape, **request.arguments | {name: None}).options == options:
+                values[name] = None
+        if options.format != self.format.name:
+            values["runtime"] = _runtime_of(FORMATS[options.format])
+        values |= {"strategy": type(shape).__name__.lower(), "length": shape.longest}
+        if isinstance(shape, Range):
+            values["shortest"] = shape.lower
+            values["default"] = None if shape.default == shape.upper else shape.default
+        elif not isinstance(shape, Static):
+            values["lengths"] = ", ".join(map(str, shape.lengths))
+        self.fill(values)
+
+    def fill(self, values: dict[str, Any]) -> None:
+        with self._adjusting():
+            self._set(values)
+
+    def _set(self, values: dict[str, Any]) -> None:
+        if "weights" in values:  # they may be those of another format
+            offer(self.fields["weights"], WEIGHTS, "")
+        for name in values.keys() & self.fields.keys():
+            field, value = self.fields[name], "" if values[name] is None else values[name]
+            if name in HEADS:
+                self._wanted[name] = int(value)
+                continue
+            if name in SIZES:
+                field.min, field.max = min(value, field.min), max(value, field.max)
+            with suppress(TraitError):  # a choice may no longer exist
+                field.value = str(value) if hasattr(field, "placeholder") else value
 
     def saved(self) -> dict[str, Any]:
-        values = {name: field.value for name, field in self.fields.items()}
-        base = msgspec.to_builtins(self.base)
-        return {"values": values, "base": base, "has_tokenizer": self._has_tokenizer}
+        return {
+            "values": {name: field.value for name, field in self.fields.items()},
+            "base": msgspec.to_builtins(self.base),
+            "has_tokenizer": _key(self.base) not in self._wordless,
+            "package": self.package,
+        }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        with suppress(msgspec.ValidationError, GptlabError):  # The form then stays as it is.
-            base = msgspec.convert(saved.get("base"), AnyFamily | None)
+        with suppress(msgspec.ValidationError, GptlabError, TypeError):  # it then stays as it is
             values = msgspec.convert(saved.get("values"), dict[str, Any])
-            self.start_from(base, bool(saved.get("has_tokenizer")))
-            self._fill(values)
-
-    def _fill(self, values: dict[str, Any]) -> None:
-        for name in [*SIZES, *self.fields]:  # The width decides which heads are on offer.
-            if name in HEADS and isinstance(values.get(name), int) and values[name] != self[name]:
-                self._picked[name] = values[name]
-            if name in values:
-                with self._adjusting(), suppress(TraitError):  # A choice may no longer exist.
-                    self.fields[name].value = values[name]
-
-    def _set_size(self, name: str, size: int) -> None:
-        field = self.fields[name]
-        if name in REACH:
-            field.max = max(size, REACH[name])
-            field.min = min(size, field.min)
-        else:
-            field.options = [size]
-        field.value = size
+            if base := msgspec.convert(saved.get("base"), AnyFamily | None):
+                self.start_from(base, bool(saved.get("has_tokenizer")))
+            values.pop("preset", None)
+            if values.get("app_mb") == 0:  # as a number it could not be blank, so this meant unset
+                values["app_mb"] = None
+            self.fill(values)
+            if saved.get("package"):
+                self.choose_package(str(saved["package"]), self["runtime"])
+            self.is_untouched = False
 
     # These methods keep the form consistent.
 
     def _on_change(self, name: str) -> None:
-        with self._lock:  # A job may be adjusting the form, and this change is not one of its own.
+        with self._lock:
             if self._is_adjusting:
                 return
+            self.is_untouched = False
+            with self._adjusting():
+                self._follow(name)
+                news = self._give_way(name)
+            self._changed(news)
+
+    def _follow(self, name: str) -> None:
+        """Set what goes with the user's new choice."""
         if name in HEADS:
-            self._picked[name] = self[name]
-        if name in ("preset", "checkpoint"):
-            self.start_from(PRESETS.get(self["preset"]))
-        with self._adjusting():
-            if name == "kv_cache" and self["kv_cache"]:
-                self.fields["prefill"].value = self["prefill"] or 32
-        self.changed(name)
+            self._wanted[name] = self[name]
+        elif name == "preset" and (model := self._choices[self["preset"]]):
+            self.start_from(model)
+        elif name == "kv_cache":
+            self._set({"prefill": self["prefill"] or 32})
+        elif name == "place" and self["place"]:
+            self._set({"budget": self["place"], "app_mb": None})
+            limit = Budget.of(self["place"]).limit()
+            assert limit and limit.format
+            format = FORMATS[limit.format]
+            if format.platform != self.format.platform and not self.package:
+                options = format.choices(self["length"])[-1].options
+                self._set({"kv_cache": False, **options, "runtime": _runtime_of(format)})
+        elif name == "place" and (limit := Budget.of(self["budget"]).limit()):
+            self._set({"budget": f"{limit.mb:g}", "app_mb": self["app_mb"] or f"{limit.app_mb:g}"})
+
+    def _give_way(self, latest: str) -> str:
+        """The latest choice wins. Reset each option that does not go with it, and say which."""
+        try:
+            make_request(self.model, self.shape)
+        except GptlabError:  # no option is to blame
+            return ""
+        kept: list[str] = []
+        news = []
+        for name in sorted(OPTIONS, key=lambda name: name != latest):
+            try:
+                self._request([*kept, name])
+                kept.append(name)
+            except GptlabError:
+                field = self.fields[name]
+                news.append(f"{field.description} cannot be “{field.label}” with these choices,")
+                field.index = 0
+                news.append(f"so it is now “{field.label}”.")
+        return " ".join(news)
 
     @contextmanager
     def _adjusting(self) -> Iterator[None]:
-        """Changes made inside are not the user's. Afterwards, the form is made consistent."""
+        """Changes that are made inside are not the user's."""
         with self._lock:
-            self._is_adjusting = True
+            was_adjusting, self._is_adjusting = self._is_adjusting, True
             try:
                 yield
-                self._offer_heads()
+                self._offer_what_applies()
                 self._show_what_applies()
             finally:
-                self._is_adjusting = False
+                self._is_adjusting = was_adjusting
 
-    def _offer_heads(self) -> None:
-        if not self.base:
-            return
-        decoder = self.base.decoder
-        width = self["n_embd"]
-        # RoPE rotates pairs of channels, in the same fraction of a head whatever its width.
-        step = 2 * decoder.head_dim // decoder.rotary_dim if decoder.rotary_dim else 1
-        heads = [n for n in range(1, 65) if width % (step * n) == 0]
-        if width == decoder.n_embd:
-            heads.append(decoder.n_head)
-        self._offer("n_head", heads or [1], decoder.n_head)
-        divisors = [n for n in range(1, self["n_head"] + 1) if self["n_head"] % n == 0]
-        self._offer("n_kv_head", divisors, decoder.n_kv_head)
-        self.fields["n_inner"].placeholder = str(self._following_inner)
-
-    def _offer(self, name: str, choices: list[int], usual: int) -> None:
-        """Select the choice nearest to the user's own, or to `usual` until the user picks one."""
-        wanted = self._picked.get(name, usual)
-        self.fields[name].options = sorted(set(choices))
-        self.fields[name].value = min(choices, key=lambda n: abs(n - wanted))
+    def _offer_what_applies(self) -> None:
+        fields, width = self.fields, self["n_embd"]
+        heads = self._heads_at(width)
+        counts = sizes.heads_for(self.base.decoder, width), sizes.divisors(heads["n_head"])
+        for name, choices in zip(HEADS, counts, strict=True):
+            offer(fields[name], {count: str(count) for count in choices}, heads[name])
+        kinds = {kind: WEIGHTS[kind] for kind in ("", *self.format.compressions)}
+        offer(fields["weights"], kinds, self["weights"])
+        fields["n_inner"].placeholder = str(sizes.inner_for(self.base.decoder, width))
+        place = self["budget"] if self["budget"] in NAMES else ""
+        fields["place"].value = place
+        fields["app_mb"].placeholder = f"{Budget.of(place or None).app_mb:g}"
 
     def _show_what_applies(self) -> None:
-        hidden = set().union(*STRATEGIES.values()).difference(STRATEGIES[self["strategy"]])
-        hidden.add("ids" if self._takes_text else "text")
-        if self["preset"] != OWN_CHECKPOINT:
-            hidden.add("checkpoint")
-        if not self.base:
-            hidden.update([*SIZES, "n_inner"])
-        elif "n_kv_head" not in self.base.settings:
-            hidden.add("n_kv_head")
-        if not self["kv_cache"]:
-            hidden.add("prefill")
-        if not self.format.has_compute_units:
-            hidden.add("compute_units")
-        for name, row in self.rows.items():
-            row.layout.display = "none" if name in hidden else None
+        features = self.format.features
+        has_list = self["strategy"] in ("enumerated", "buckets")
+        applies = {
+            "own": not self["place"],
+            "length": not has_list,
+            "lengths": has_list,
+            "shortest": self["strategy"] == "range",
+            "default": self["strategy"] == "range",
+            "text": self.takes_text,
+            "ids": not self.takes_text,
+            "corpus": self.takes_text,
+            "n_kv_head": "n_kv_head" in self.base.settings,
+            "prefill": self["kv_cache"],
+            "compute_units": self.format.has_compute_units,
+            **{name: name in features for name in ("target", "graph", "print_shapes")},
+        }
+        for name in [*MAIN, *MORE]:
+            is_fixed = self.package and name not in FOR_A_PACKAGE
+            reveal(self._rows[name], applies.get(name, True) and not is_fixed)
 
 
-def _make_fields() -> dict[str, Any]:
-    """Make the form's widgets, with the choices that other modules define."""
-    fields = make_widgets("form")
-    fields["budget"].options = NAMES
-    menus = {
-        "preset": [(short(name), name) for name in [*PRESETS, OWN_CHECKPOINT]],
-        "weights": [("as is", ""), *((name, name) for name in DEFAULT.compressions)],
-        "target": [("oldest possible", ""), *((name, name) for name in TARGETS)],
-        "runtime": list(formats.RUNTIMES),
-    }
-    for name, options in menus.items():
-        fields[name].options = options
-        fields[name].index = 0
-    fields["runtime"].value = DEFAULT.runtime_for(LoadOptions()).name
-    return fields
+def _key(model: Model) -> str:
+    return model.checkpoint.source if model.checkpoint else str(model)
+
+
+def _title(key: str, model: Model | None) -> str:
+    if not model:
+        return Path(key).name
+    if not model.checkpoint:
+        return f"A small {model.FAMILY}, untrained" if model in PRESETS else model.title
+    return f"{model.title} ({model.parameters / 1e6:,.3g}M, trained)"
+
+
+def _runtime_of(format: Format) -> str:
+    """Apple's own is the last, and is listed only where it can run."""
+    return [kind.name for kind in format.runtimes if kind.name in RUNNABLE][-1]
+
+
+def _share(text: str) -> float | None:
+    try:
+        mb = float(text.lower().removesuffix("mb")) if text.strip() else None
+    except ValueError:
+        raise GptlabError(f"Type the app's share as a number of MB, not {text!r}.") from None
+    return mb and positive_number("The app's share", mb)
 
 
 def _numbers(text: str, what: str) -> list[int]:

@@ -7,36 +7,51 @@ import pandas as pd
 from gptlab import views
 from gptlab.fit.advice import Advice
 from gptlab.fit.check import Verdict
+from gptlab.fit.words import how
 from gptlab.keyboard.keystrokes import Keystrokes
 from gptlab.measurement.quality import Qualities
 from gptlab.measurement.study import Study
 from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block, table
-from gptlab.ui.pages import needs, studies
+from gptlab.ui.pages import studies
+from gptlab.ui.pages.needs import Meter, Row
+from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import Figure, drawn, figure, plain
 
 
-def summary(advice: Advice) -> Bundle:
-    return display.private(_summary(advice), _summary(advice.for_a_report()))
+def page(advice: Advice) -> list[Bundle]:
+    """The answer, the memory of the packages that were tried, and why each did or did not win."""
+    meter = Meter(advice.verdict) if advice.verdict else None
+    runs = advice.study.runs
+    return [
+        block("studies.advice", advice.headline, meter),
+        drawn(memory.curves(runs)) if any(run.curve for run in runs) else NOTHING,
+        display.private(_candidates(advice), _candidates(advice.for_a_report())),
+    ]
 
 
-def _summary(advice: Advice, with_verdict: bool = True) -> Bundle:
-    """Return the answer, each candidate's verdict, and why each was or was not chosen."""
+def _candidates(advice: Advice) -> Bundle:
+    rows = [Row(how(each.request), each.fit, each.run) for each in advice.candidates]
     columns = ["package", "download_mb", "first_word_ms", "predict_ms", "top3_agreement", "reason"]
-    table = advice.table().assign(package=list(map(str, advice.candidates)))[columns]
-    ends = needs.verdicts([(str(each), each.fit) for each in advice.candidates])
-    return block("studies.advice", advice, with_verdict, ends, display.table(table))
+    reasons = advice.table().assign(package=[row.name for row in rows])[columns]
+    return block("studies.candidates", advice, rows, table(reasons))
 
 
 def write_exported(
     path: Path, title: str, verdict: Verdict, sample: object, evidence: Advice | Study
 ) -> None:
     """Write an exported folder's report, which opens with the verdict and a sample of output."""
-    page = [block("needs.verdict", verdict), block("studies.sample", sample) if sample else NOTHING]
+    shown = [
+        block("needs.verdict", Meter(verdict)),
+        block("studies.sample", sample) if sample else NOTHING,
+    ]
     if isinstance(evidence, Advice):
-        page.append(_summary(evidence.for_a_report(), with_verdict=False))
-        evidence = evidence.study
-    views.report.write(title, [*page, *studies.evidence(evidence)], path, overwrite=False)
+        advice = evidence.for_a_report()
+        assert advice.choice and advice.choice.run
+        shown += [*studies.evidence(Study([advice.choice.run])), _candidates(advice)]
+    else:
+        shown += studies.evidence(evidence)
+    views.report.write(title, shown, path, overwrite=False)
 
 
 def show_qualities(qualities: Qualities) -> None:

@@ -15,7 +15,8 @@ from gptlab.device.readings.runs import read_readings
 from gptlab.errors import GptlabError
 from gptlab.measurement.study import Study
 from gptlab.ui import display
-from gptlab.ui.display import NOTHING, Bundle, Live, block, make_widgets, render
+from gptlab.ui.display import NOTHING, Bundle, block, render
+from gptlab.ui.live import Live, Slot
 from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import GREY, STYLES, Figure, drawn, figure, plain
 
@@ -74,11 +75,14 @@ class LogViewer(Live):
         super().__init__()
         self.log = log
         self.study = study or Study()
-        controls = make_widgets("log_viewer")
-        self._upload, self._paste = controls["upload"], controls["paste"]
-        self._filter, self._level = controls["filter"], controls["level"]
-        self._number, self._status = controls["number"], controls["status"]
-        self._app = controls["app"]
+        self._upload = widgets.FileUpload(description="Upload a log or readings")
+        self._upload.layout.width = "240px"
+        self._paste = widgets.Textarea(placeholder="or paste a log here", layout={"flex": "1"})
+        self._app = widgets.Dropdown(description="app")
+        self._filter = widgets.Text(description="containing", continuous_update=False)
+        self._level = widgets.Dropdown(description="level")
+        self._number = widgets.BoundedIntText(1, min=1, description="page")
+        self._status = widgets.HTML()
         self._list_choices()
         self._select()
         for source in (self._upload, self._paste):
@@ -93,7 +97,10 @@ class LogViewer(Live):
             [self._app, self._filter, self._level, self._number],
             [self._status],
         ]
-        self._controls_box.children = list(map(widgets.HBox, rows))
+        boxes = [widgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows]
+        self._slots = [Slot() for _ in self._page()]
+        self._box.children = boxes + self._slots
+        self._draw()
 
     def _read(self, change: Any) -> None:
         if not change.new:
@@ -136,6 +143,11 @@ class LogViewer(Live):
         self._app.index = 0
         self._level.options = ["all", *sorted(self.log.records.level.dropna().unique())]
         self._level.value = "all"
+
+    def _draw(self) -> None:
+        for slot, bundle in zip(self._slots, self._page(), strict=True):
+            slot.show(bundle)
+        self._update_copy()
 
     def _page(self) -> list[Bundle]:
         bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else NOTHING

@@ -1,46 +1,79 @@
 """What packages need against a budget, as the records that `needs.html.j2` draws."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from msgspec import structs
-
-from gptlab.fit.budget import Budget
-from gptlab.fit.check import explain
-from gptlab.fit.judge import Fit, judge
-from gptlab.fit.subject import Subject
-from gptlab.fit.words import span
-from gptlab.graph import Estimate
+from gptlab.files import megabytes
+from gptlab.fit import words
+from gptlab.fit.check import Verdict
+from gptlab.fit.judge import Fit
 from gptlab.measurement.run import Run
-from gptlab.spec import Request, Static
 
-POINTS = 8
-
-
-def verdicts(named: Sequence[tuple[str, Fit]]) -> dict[str, Any]:
-    """Return a row for each package, with its verdict and both ends of its need."""
-    ends = [max(fit.high_mb or fit.low_mb, fit.limit.mb if fit.limit else 0) for _, fit in named]
-    return {"rows": [(name, fit, span(fit)) for name, fit in named], "scale": 1.06 * max(ends) or 1}
-
-
-def preview(estimate: Estimate, evidence: Sequence[Run], budget: Budget) -> dict[str, Any]:
-    """Return the verdict, where the bytes go, and memory against length."""
-    found = explain(Subject.of(estimate), evidence, budget)
-    return {"found": found, "chart": _chart(found, estimate.request)}
+COLOURS = {
+    "weights": "#0072B2",
+    "cache": "#CC79A7",
+    "activations": "#E69F00",
+    "runtime": "#009E73",
+    "tokenizer": "#56B4E9",
+    "lexicon": "#8C6BB1",
+    "app": "#808080",
+}
 
 
-def _chart(found: Fit, request: Request) -> dict[str, Any]:
-    """Return both ends of the need in MB, at lengths around the request's."""
-    length = request.length
-    # Doubling steps keep the axis still while a slider moves, and the estimates cached.
-    doubled = 2 ** math.ceil(math.log2(1.25 * length))
-    longest = min(request.language_model.n_positions, max(256, doubled))
-    lengths = sorted({max(1, longest * step // POINTS) for step in range(POINTS + 1)} | {length})
-    lows, highs = {}, {}
-    for tokens in lengths:
-        static = found.subject.changed_to(structs.replace(request, shape=Static(tokens)))
-        fit = judge(static, [], found.budget)
-        lows[tokens], highs[tokens] = fit.low_mb, fit.high_mb or fit.low_mb
-    top_mb = math.ceil(1.1 * max(*highs.values(), found.limit.mb if found.limit else 0))
-    return {"lows": lows, "highs": highs, "length": length, "longest": longest, "top_mb": top_mb}
+class Part(NamedTuple):
+    name: str
+    mb: float
+    percent: float  # of the meter's width
+    colour: str
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A verdict, with parts that add up to its high end."""
+
+    found: Verdict
+
+    @property
+    def total_mb(self) -> float:
+        return sum(self.found.parts.values())
+
+    def percent(self, mb: float) -> float:
+        """An unknown peak gets room to run on, past the budget."""
+        longest = max(self.total_mb, self.found.limit.mb if self.found.limit else 0)
+        return 100 * mb / (longest or 1) / (1.3 if self.found.high_mb is None else 1.08)
+
+    @property
+    def parts(self) -> list[Part]:
+        sizes = self.found.parts.items()
+        return [Part(name, mb, self.percent(mb), COLOURS[name]) for name, mb in sizes if mb]
+
+    @property
+    def need(self) -> str:
+        return words.need(self.found)
+
+    @property
+    def lead(self) -> str:
+        return words.next_step(self.found, self.found.changes, self.found.steps, are_listed=True)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One package in a table of verdicts. A reading has none of its own."""
+
+    name: str
+    fit: Fit | None
+    run: Run | None
+
+    @property
+    def span(self) -> str:
+        return words.span(self.fit) if self.fit else ""
+
+    def peak(self, source: str) -> str:
+        """The run's own, or else the highest reading that speaks for its package."""
+        evidence = [each.run for each in self.fit.evidence if each.weight] if self.fit else []
+        runs = [self.run, *evidence]
+        if not (run := next((each for each in runs if each and each.source == source), None)):
+            return ""
+        if run.error or run.peak is None:
+            return "failed" if run.error else "unknown"
+        return f"{'≥ ' if run.coarse else ''}{megabytes(run.peak)}"

@@ -1,5 +1,6 @@
 """One self-contained HTML file, from a notebook or from results in hand."""
 
+import base64
 import hashlib
 import re
 import tempfile
@@ -14,18 +15,24 @@ import plotly.io
 from nbconvert import HTMLExporter
 from nbconvert.preprocessors import Preprocessor
 from plotly.offline import get_plotlyjs
-from turbohtml.clean import Policy, Sanitizer
+from turbohtml.clean import OnDisallowed, Policy, Sanitizer
 
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.measurement import host
-from gptlab.ui.display import PAGE, SHARED, Bundle, block, render
-from gptlab.ui.plots.figures import CONFIG, PLOTLY
+from gptlab.ui.display import SHARED, Bundle, block, render
+from gptlab.ui.live import PAGE, latest_bundles
+from gptlab.ui.still import CONFIG, PLOTLY, SVG, with_still
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
-# nbconvert's own sanitizer would show a table's headings and every paragraph as markup.
-_TAGS = Policy.relaxed().tags | {"details", "summary"}
-_SANITIZER = Sanitizer(Policy(tags=_TAGS, attributes={"*": frozenset(["class", "style"])}))
+_POLICY = Policy(
+    tags=Policy.relaxed().tags | {"details", "summary"},
+    attributes={**Policy.relaxed().attributes, "*": frozenset(["class", "style", "title"])},
+    on_disallowed_tag=OnDisallowed.STRIP,
+    remove_with_content=frozenset(["script", "style"]),
+)
+# A page that travels alone cannot lead to the files that lay beside its notebook.
+_LOCAL_LINK = re.compile(r"\[([^][]*)\]\([^():]*\.(?:ipynb|md)(?:#[^()]*)?\)")
 # JupyterLab's own export is given the same two settings.
 EXPORTER = {
     "extra_template_basedirs": str(Path(__file__).parent.parent / "templates"),
@@ -34,19 +41,24 @@ EXPORTER = {
 
 
 class Offline(Preprocessor):
-    """Plots become HTML that shares one plotly.js, and widgets give way to their snapshots."""
+    """Plots share one plotly.js, or are pictures. Widgets give way to their copies."""
 
     def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         notebook.metadata.pop("widgets", None)
         is_sanitized = bool(resources.get("should_sanitize_html"))
+        sanitize = Sanitizer(_POLICY).sanitize
+        # nbconvert's own sanitizer would show every heading and paragraph as markup.
+        self.parent.register_filter("clean_html", sanitize)
         for cell in notebook.cells:
-            if "outputs" in cell:
+            if cell.cell_type == "markdown":
+                cell.source = _LOCAL_LINK.sub(r"\1", cell.source)
+            elif "outputs" in cell:
                 cell.outputs = [each for output in cell.outputs for each in _unpacked(output)]
             for data in (output.get("data", {}) for output in cell.get("outputs", ())):
-                if spec := data.pop(PLOTLY, None):
-                    data["text/html"] = render("report.sanitized") if is_sanitized else _plot(spec)
                 if is_sanitized and "text/html" in data:
-                    data["text/html"] = _SANITIZER.sanitize(data["text/html"])
+                    data["text/html"] = sanitize(data["text/html"])
+                if PLOTLY in data:
+                    data["text/html"] = _plot(with_still(data), is_sanitized)
         when = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
         resources["plotly_js"] = "" if is_sanitized else get_plotlyjs()
         resources["provenance"] = f"Written {when} on {host.name()} with {host.versions()}."
@@ -57,7 +69,7 @@ def _unpacked(output: Any) -> list[Any]:
     """A widget gives way to the copy of its page, if it has one, and otherwise to nothing."""
     data = output.get("data", {})
     if PAGE in data:
-        return [nbformat.v4.new_output("display_data", each) for each in data[PAGE]["bundles"]]
+        return [nbformat.v4.new_output("display_data", each) for each in latest_bundles(data[PAGE])]
     if SHARED in data:
         return [nbformat.v4.new_output("display_data", data[SHARED])]
     if data.pop(WIDGET, None) and "text/html" not in data:
@@ -65,12 +77,20 @@ def _unpacked(output: Any) -> list[Any]:
     return [output]
 
 
-def _plot(spec: dict[str, Any]) -> str:
+def _plot(data: Bundle, is_sanitized: bool) -> str:
+    """Of a plot that is not gptlab's, JupyterLab may have saved a picture."""
+    picture = None
+    if SVG in data:
+        picture = f"data:{SVG};base64,{base64.b64encode(data[SVG].encode()).decode()}"
+    elif "image/png" in data:
+        picture = f"data:image/png;base64,{data['image/png']}"
+    if is_sanitized:
+        return render("report.still", picture, data.get("text/plain", ""))
     config = CONFIG | {"responsive": True}  # Plotly writes into its config, so it gets a copy.
     markup = plotly.io.to_html(
-        spec, config, include_plotlyjs=False, full_html=False, validate=False
+        data[PLOTLY], config, include_plotlyjs=False, full_html=False, validate=False
     )
-    return render("report.plot", markup)
+    return render("report.plot", markup, picture, data.get("text/plain", ""))
 
 
 def write(title: str, bundles: Iterable[Bundle], path: files.AnyPath, overwrite: bool) -> Path:

@@ -8,23 +8,20 @@ from gptlab.errors import GptlabError, require_choice
 from gptlab.files import AnyPath
 from gptlab.fit.budget import Budget
 from gptlab.fit.check import explain
-from gptlab.fit.judge import FITS, judge
+from gptlab.fit.judge import judge
 from gptlab.fit.subject import Subject
-from gptlab.fit.words import whole
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import for_a_report
 from gptlab.measurement.study import MEMORY, NUMBERS, Study
-from gptlab.text.cursor import cursor_in
 from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block
-from gptlab.ui.names import named, short
-from gptlab.ui.pages import needs
+from gptlab.ui.names import named
+from gptlab.ui.pages.needs import Meter, Row
 from gptlab.ui.plots import memory, plans
 from gptlab.ui.plots.figures import Figure, drawn
 
 MOST_DRAWN = 24
 KINDS = ("curves", "bars", "split", "waterfall")  # of the plots in `memory`
-NO_BUDGET = Budget(None)
 
 
 def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure:
@@ -42,31 +39,6 @@ def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure
     return _logits(prompted[-1])
 
 
-def page(study: Study, budget: Budget = NO_BUDGET, focus: Run | None = None) -> list[Bundle]:
-    """Return the same slots each time, some of them empty, so that the explorer can refill them."""
-    return [_answer(study.runs, budget, focus), *evidence(study, focus)]
-
-
-def evidence(study: Study, focus: Run | None = None) -> list[Bundle]:
-    """No plot here has the budget on it: a footprint is only a part of what must fit."""
-    runs = study.runs[-MOST_DRAWN:]
-    focus = focus or next((run for run in reversed(study.runs) if run.logits), None)
-    view = focus and focus.logits
-    stand_ins = {run.runtime for run in study.runs} & {"portable", "coreai"}
-    has_plans = any(run.unexplained is not None for run in runs)
-    lacks_plans = any(run.peak is not None and run.unexplained is None for run in runs)
-    return [
-        block("studies.too_many", MOST_DRAWN) if len(study) > MOST_DRAWN else NOTHING,
-        drawn(memory.curves(runs)) if any(run.curve for run in runs) else NOTHING,
-        block("studies.stand_ins", stand_ins) if stand_ins else NOTHING,
-        drawn(_logits(focus)) if focus and view else NOTHING,
-        block("studies.continuation", view, cursor_in(view.prompt).typed) if view else NOTHING,
-        drawn(memory.split(runs)) if has_plans else NOTHING,
-        drawn(memory.bars(runs)) if lacks_plans else NOTHING,
-        display.private(_details(study), _details(Study(map(for_a_report, study.runs)))),
-    ]
-
-
 def write_report(
     study: Study,
     path: AnyPath,
@@ -74,39 +46,64 @@ def write_report(
     app_mb: float | None,
     overwrite: bool,
 ) -> Path:
-    shown = page(study, Budget.of(budget_mb, app_mb))
-    return views.report.write("gptlab study", shown, path, overwrite)
+    """The answer is of the best package: one that is trained and verified, and has most room."""
+    budget = Budget.of(budget_mb, app_mb)
+    listed = [row for row in rows(study.runs, study.runs, budget) if row.fit][-MOST_DRAWN:]
+    meter = None
+    if listed:
+        best = min(listed, key=_rank)
+        assert best.fit
+        meter = Meter(explain(best.fit.subject, study.runs, budget))
+    page = [block("studies.answer", meter, listed), *evidence(study)]
+    return views.report.write("gptlab study", page, path, overwrite)
 
 
-def _answer(runs: Sequence[Run], budget: Budget, focus: Run | None) -> Bundle:
-    """Say what to ship and what that rests on, and then give each package's verdict."""
-    planned = named(_current([run for run in runs if run.need][-MOST_DRAWN:]), with_origin=False)
-    if not planned:
-        return NOTHING
-    focus = focus if focus in planned.values() else None
-    verdicts = [(name, judge(Subject.of(run), runs, budget)) for name, run in planned.items()]
-    # The answer is about the model in focus. The table below it has the others too.
-    about = [run for run in planned.values() if not focus or run.model == focus.model]
-    fitting = [planned[name] for name, found in verdicts if found.verdict == FITS]
-    fitting = [run for run in fitting if run in about]
-    verified = list(filter(_is_verified, fitting))
-    trained = [run for run in verified if not run.has_random_weights]
-    best = [whole(run.request) if run.request else run.model for run in trained or verified]
-    models = [run.model for run in about]
-    # With nothing in focus, a package that needs a change is the news.
-    unfit = [run for run in about if run not in fitting]
-    found = explain(Subject.of(focus or (unfit or about)[-1]), runs, budget)
-    return block("studies.answer", models, fitting, best, trained, found, needs.verdicts(verdicts))
+def _rank(row: Row) -> tuple[float, ...]:
+    run, fit = row.run, row.fit
+    assert run and fit
+    return run.has_random_weights, fit.grade, not _is_verified(run), fit.low_mb
 
 
-def _current(runs: list[Run]) -> list[Run]:
-    """Leave out the runs of a checkpoint that another has since been saved over."""
-    checkpoints = [run.request.model.checkpoint if run.request else None for run in runs]
+def rows(listed: Sequence[Run], runs: Sequence[Run], budget: Budget) -> list[Row]:
+    """Judge each package by `runs`, unless another checkpoint has been saved over its own."""
+    checkpoints = [run.request.model.checkpoint for run in listed if run.request]
     latest = {each.folder: each for each in checkpoints if each and each.folder}
+    found = []
+    for name, run in named(listed, with_origin=False).items():
+        own = run.request.model.checkpoint if run.request else None
+        if own and own.folder and own.differing_part(latest[own.folder]):
+            found.append(Row(f"{name} (earlier weights)", None, run))
+        else:
+            found.append(Row(name, judge(Subject.of(run), runs, budget) if run.need else None, run))
+    return found
+
+
+def evidence(study: Study) -> list[Bundle]:
+    """No plot here has the budget on it: a footprint is only a part of what must fit."""
+    focus = next((run for run in reversed(study.runs) if run.logits), None)
+    return [*overview(study, focus), *detail(study, focus)]
+
+
+def overview(study: Study, focus: Run | None) -> list[Bundle]:
+    runs = study.runs[-MOST_DRAWN:]
+    stand_ins = {run.runtime for run in study.runs} & {"portable", "coreai"}
     return [
-        run
-        for run, each in zip(runs, checkpoints, strict=True)
-        if not (each and each.folder and each.differing_part(latest[each.folder]))
+        block("studies.too_many", MOST_DRAWN) if len(study) > MOST_DRAWN else NOTHING,
+        drawn(memory.curves(runs)) if any(run.curve for run in runs) else NOTHING,
+        block("studies.stand_ins", stand_ins) if stand_ins else NOTHING,
+        block("studies.next_word", focus) if focus and focus.logits else NOTHING,
+    ]
+
+
+def detail(study: Study, focus: Run | None) -> list[Bundle]:
+    runs = study.runs[-MOST_DRAWN:]
+    has_plans = any(run.unexplained is not None for run in runs)
+    lacks_plans = any(run.peak is not None and run.unexplained is None for run in runs)
+    return [
+        drawn(_logits(focus)) if focus and focus.logits else NOTHING,
+        drawn(memory.split(runs)) if has_plans else NOTHING,
+        drawn(memory.bars(runs)) if lacks_plans else NOTHING,
+        display.private(_figures(study), _figures(Study(map(for_a_report, study.runs)))),
     ]
 
 
@@ -116,10 +113,10 @@ def _is_verified(run: Run) -> bool:
 
 def _logits(run: Run) -> Figure:
     assert run.logits
-    return plans.logits(run.logits, f"{short(run.model)}, {run.shape} ({run.origin})")
+    return plans.logits(run.logits, f"{run.title}, {run.shape} ({run.origin})")
 
 
-def _details(study: Study) -> Bundle:
+def _figures(study: Study) -> Bundle:
     """Give two narrow tables, which a small window can show whole, and each run's remarks."""
     runs = named(study.runs)
     table = study.table().assign(run=list(runs))

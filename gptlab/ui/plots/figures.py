@@ -10,11 +10,8 @@ import plotly.graph_objects as go
 
 from gptlab.files import read_table
 from gptlab.ui.display import Bundle, show
+from gptlab.ui.still import CONFIG, PLOTLY
 
-PLOTLY = "application/vnd.plotly.v1+json"
-# Plots are not "responsive": JupyterLab resizes them itself, which drops their height from the
-# layout. A responsive plot then takes the height of its output area, which has none of its own.
-CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
 _TABLE = read_table("ui/plots/styles.toml")
 STYLES = json.loads(Template(json.dumps(_TABLE)).substitute(_TABLE["colours"]))
 THEME = STYLES["theme"] | {"xaxis": STYLES["axis"], "yaxis": STYLES["axis"]}

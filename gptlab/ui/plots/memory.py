@@ -10,12 +10,18 @@ from gptlab.files import MB
 from gptlab.fit.budget import Budget
 from gptlab.fit.judge import judge
 from gptlab.fit.subject import Subject
+from gptlab.fit.words import phrase
 from gptlab.measurement.probe import PHASES
 from gptlab.measurement.run import Run
 from gptlab.ui.names import named
 from gptlab.ui.plots.figures import COLOURS, GREY, STYLES, Figure, by_row, figure, plain
 
 DASHES = ("solid", "dash", "dot", "dashdot")
+
+
+def line_style(number: int) -> dict[str, str]:
+    laps, place = divmod(number, len(COLOURS))
+    return {"color": COLOURS[place], "dash": DASHES[laps % len(DASHES)]}
 
 
 def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
@@ -27,23 +33,33 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     made = figure("curves", height=360 + 20 * len(shown))
     middles = [index + 0.5 for index in range(len(order))]
     made.update_xaxes(tickvals=middles, ticktext=list(map(plain, order)), range=[0, len(order)])
-    for number, (name, run) in enumerate(shown.items()):
+    numbers = {run.number for run in shown.values()} - {None}
+    for place, (name, run) in enumerate(shown.items()):
         x, y, ms = _samples(run, order)
-        peak = peaks[number]
+        peak = peaks[place]
         text = _label(peak, run.coarse)
         legend = {"name": f"{name}: peak {text} MB", "legendgroup": name}
-        colour = COLOURS[number % len(COLOURS)]
-        dash = DASHES[number // len(COLOURS) % len(DASHES)]
-        made.draw("curve", x=x, y=y, customdata=ms, line_color=colour, line_dash=dash, **legend)
+        line = line_style(run.number or 0 if len(numbers) == len(shown) else place)
+        colour = line["color"]
+        made.draw("curve", x=x, y=y, customdata=ms, line=line, **legend)
         marker = {"color": colour, "symbol": "x" if run.error else "diamond"}
         made.draw("curve_peak", x=[float(x[y.argmax()])], y=[peak], marker=marker, **legend)
-        is_crowded = any(abs(peak - other) < 0.05 * max(peaks) for other in peaks[:number])
+        is_crowded = any(abs(peak - other) < 0.05 * max(peaks) for other in peaks[:place])
         made.data[-1].update(text=["" if is_crowded else text], textfont_color=colour)
     for index in range(1, len(order), 2):
         made.add_vrect(index, index + 1, fillcolor=GREY, opacity=0.08, line_width=0)
     if limit_mb:
         made.layout.title.text += ": mapped weights must fit too"
         made.add_hline(limit_mb, **_limit_style(limit_mb))
+    return made
+
+
+def small_curves(runs: Sequence[Run], focus: Run | None) -> Figure:
+    """For the explorer, whose list of runs is the legend."""
+    made = curves(runs).update_layout(title=None, showlegend=False, height=165, margin_t=18)
+    made.update_layout(font_size=12, margin_b=0, yaxis_title="MB")
+    for run, line in zip(runs, made.data[::2], strict=True):
+        line.line.width = 3 if run == focus else 1.5
     return made
 
 
@@ -97,12 +113,14 @@ def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     totals = [((run.planned_expanded or 0) + (run.planned_activations or 0)) / MB for run in runs]
     titles = [f"{runs[0].shape}"]
     for before, after in pairwise({"shape": run.shape} | run.settings for run in runs):
-        changed = [f"{key}={value}" for key, value in after.items() if before.get(key) != value]
-        titles.append(", ".join(changed).removeprefix("shape="))
-    steps = [totals[0], *np.diff(totals), totals[-1]]
-    measures = ["absolute", *["relative"] * (len(runs) - 1), "total"]
+        changed = {key: value for key, value in after.items() if before.get(key) != value}
+        titles.append(", ".join(phrase(*each) or f"no {each[0]}" for each in changed.items()))
+    steps = np.diff(totals)
+    sizes = [totals[0], *steps, totals[-1]]
+    colours = ["blue", *("orange" if step > 0 else "green" for step in steps), "blue"]
     made = by_row("waterfall", [*map(plain, titles), "what is left"], 36)
-    made.draw("waterfall", x=steps, measure=measures, text=list(map(_label, steps)))
+    made.draw("bar", x=sizes, base=[0, *totals[:-1], 0], text=list(map(_label, sizes)))
+    made.update_traces(marker_color=[STYLES["colours"][name] for name in colours])
     return made.add_vline(limit_mb, **_limit_style(limit_mb)) if limit_mb else made
 
 

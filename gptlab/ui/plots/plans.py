@@ -15,7 +15,7 @@ from gptlab.ui.plots.figures import STYLES, Figure, by_row, figure, panels, plai
 NAMED = 4
 LAYERS = 20
 LENGTHS = 9
-TITLES = ("Likeliest next tokens", "Probability at each position", "Logit error")
+TITLES = ("Likeliest next", "Probability at each position", "Logit error")
 
 
 def live(plan: Plan) -> Figure:
@@ -76,11 +76,11 @@ def logits(view: LogitsView, name: str) -> Figure:
     for token, item in zip(tokens, view.predictions, strict=True):
         probabilities = [probability for _, probability in item.top]
         labels = [f"{plain(word)} · {probability:.2g}" for word, probability in item.top]
-        change = {"x": [probabilities], "text": [labels]}
+        change = {"x": [probabilities], "y": [labels]}
         steps.append({"label": token, "method": "restyle", "args": [change, [0]]})
-    made = panels("logits", TITLES, column_widths=[3, 5, 2], horizontal_spacing=0.1)
+    made = panels("logits", TITLES, column_widths=[2, 5, 2], horizontal_spacing=0.14)
     made.update_yaxes(showgrid=False, zeroline=False, autorange="reversed")
-    made.draw("likeliest", x=probabilities, text=labels)  # The slider starts at the last token.
+    made.draw("likeliest", x=probabilities, y=labels)  # The slider starts at the last token.
     made.draw("probabilities", z=heat, y=tokens, text=[columns] * len(tokens))
     made.draw("logit_error", x=[item.error for item in view.predictions], y=tokens)
     made.layout.sliders[0].update(steps=steps, active=len(steps) - 1)

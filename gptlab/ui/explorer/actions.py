@@ -1,0 +1,221 @@
+"""What the explorer knows and does, apart from how it is drawn."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+
+from gptlab import files
+from gptlab.device.readings.runs import read_readings
+from gptlab.errors import GptlabError
+from gptlab.fit.advice import advise
+from gptlab.fit.changes import Change
+from gptlab.fit.check import Verdict, explain
+from gptlab.fit.subject import Subject
+from gptlab.formats import estimate_request
+from gptlab.measurement import trials
+from gptlab.measurement.identity import Identity, Label
+from gptlab.measurement.run import Run
+from gptlab.models import Model, require_model
+from gptlab.spec import Shape
+from gptlab.text import prompts
+from gptlab.ui.explorer import own
+from gptlab.ui.explorer.background import Background
+from gptlab.ui.explorer.fields import IDS
+from gptlab.ui.explorer.form import PRESETS, Form
+from gptlab.ui.explorer.kept import Kept
+
+STAGES = 3  # A run is converted, measured and verified.
+CANDIDATES = 5  # Advice usually tries this many packages.
+TRAINED_GPT2 = next(model for model in PRESETS if model.checkpoint and model.FAMILY == "GPT-2")
+
+
+class Actions:
+    def __init__(self, form: Form, kept: Kept, background: Background) -> None:
+        self.form = form
+        self.kept = kept
+        self.background = background
+        self.posts_readings = read_readings(files.DATA / "post_readings.csv").runs
+        self.chosen: int | None = None  # the number of the run that was last made or picked
+
+    # What is known.
+
+    def matching(self) -> list[Run]:
+        """The runs of the package that the form describes."""
+        if path := self.form.package:
+            return [run for run in self.kept.runs if run.path == path]
+        package = Identity.of(self.form.request, Label(), None)
+        made = (run for run in self.kept.runs if run.request and not run.path)
+        return [run for run in made if not package.differences(run.identity)]
+
+    def evidence(self, *packages: Identity) -> list[Run]:
+        """The runs, and the post's readings of any of their packages, or of these others."""
+        known = [*packages, *(run.identity for run in self.kept.runs if run.request)]
+        posts = [
+            reading
+            for reading in self.posts_readings
+            if any(not reading.identity.differences(package) for package in known)
+        ]
+        return [*self.kept.runs, *posts]
+
+    def verdict(self) -> Verdict:
+        """It starts from an estimate, and a run puts the file's own plan in place of that."""
+        form = self.form
+        if planned := [run for run in self.matching() if run.need]:
+            subject = Subject.of(planned[-1])
+        elif form.package:
+            raise GptlabError("Press Run to load this package.")
+        else:
+            subject = Subject.of(estimate_request(form.request)).with_tokenizer_of(form.base)
+        others = [subject.identity] if subject.request else []
+        return explain(subject, self.evidence(*others), form.budget)
+
+    # What sets the controls.
+
+    def show(self, run: Run) -> None:
+        form = self.form
+        self.chosen = run.number
+        if run.path:
+            form.choose_package(run.path, run.runtime)
+        elif run.request and run.request.is_language_model:
+            form.start_from(run.resized_from or run.request.language_model)
+            form.adopt(run.request)
+        if run.prompt:
+            form.fill({"text" if form.takes_text else "ids": run.prompt})
+
+    def apply(self, change: Change) -> None:
+        """A trained model's vocabulary is trimmed, where a random one's is only set."""
+        form, request = self.form, change.request
+
+        def adopt(model: Model | None) -> None:
+            if request and model:
+                if form.package:
+                    form.start_from(model)
+                form.adopt(structs.replace(request, model=model))
+            form.fill({"compute_units": change.budget.compute_units})
+
+        def trim() -> str:
+            assert request
+            source = form["corpus"].strip()
+            text = files.absolute(source) if source else prompts.passage()
+            model = own.trimmed(self.reread(trained), text, request.language_model.vocab_size)
+            form.start_from(model)
+            adopt(model)
+            kept = "your text's" if source else "the commonest"
+            more = "" if source else " To keep those of your own text, name its file under More."
+            return f"Kept {kept} tokens, in the new folder {model.title}.{more}"
+
+        trained = form.model
+        if request and request.has_random_weights and trained.checkpoint and not form.package:
+            self.background.start(trim, stages=2)
+        else:
+            is_converted_anew = request and request != self.verdict().subject.request
+            adopt(request.language_model if request and is_converted_anew else None)
+
+    # What takes time.
+
+    def run(self, shapes: Any = None, model: Any = None) -> Future[None]:
+        """A `model` is run with no options, whatever the form says."""
+        form = self.form
+        if form.package and not (shapes or model):
+            return self.add(form.package)
+        listed = [form.shape] if shapes is None else list(shapes)
+        if model:
+            require_model(model)
+            job = partial(self._run, model, listed, {"prompt": IDS}, None)
+        else:
+            job = self._forms_run(listed)
+        return self.background.start(job, STAGES * len(listed))
+
+    def run_trained(self) -> None:
+        self.form.start_from(TRAINED_GPT2)
+        self.run()
+
+    def _forms_run(self, shapes: Sequence[Shape]) -> partial[str]:
+        form = self.form
+        options = form.options | {"runtime": form["runtime"], "prompt": form.prompt}
+        return partial(
+            self._run, form.model, shapes, options, form.base if form.is_resized else None
+        )
+
+    def _run(
+        self, model: Model, shapes: Sequence[Shape], options: dict[str, Any], base: Any
+    ) -> str:
+        finished: dict[int, Run] = {}
+        added: list[Run] = []
+
+        def done(index: int, run: Run) -> None:
+            finished[index] = replace(run, prompt=options["prompt"], resized_from=base)
+            while len(added) in finished:  # They are listed in the order that was asked for.
+                added.append(self.kept.add(finished[len(added)]))
+                self.chosen = added[0].number
+                if self.form.is_untouched:
+                    self.show(added[0])
+                self.background.changed()
+
+        trials.run_trials(trials.feasible_trials(self.reread(model), shapes, options), done)
+        if failure := next((run.error for run in added if run.error), None):
+            raise GptlabError(failure)
+        return "Done."
+
+    def reread(self, model: Model) -> Model:
+        """A preset only names its checkpoint, and another may have been saved over a folder."""
+        if not model.checkpoint:
+            return model
+        now, has_tokenizer = own.fetch(model.checkpoint.source)
+        if model.checkpoint.folder and now != model and self.form.base == model:
+            self.form.start_from(now, has_tokenizer)
+        return now
+
+    def suggest(self) -> Future[None]:
+        """Set the controls to the best package for their budget and length, and run it."""
+        form = self.form
+        model, budget, length = form.model, form.budget, form.shape.longest
+        options: dict[str, Any] = {"target": form["target"] or None, "format": form.format.name}
+        options |= {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
+
+        def work() -> str:
+            assert budget.asked
+            ready = self.reread(model)
+            asked = form.saved()
+            advice = advise(ready, budget.asked, length, **options)
+            if asked != form.saved():
+                return "The controls have changed since: press Suggest again."
+            if not advice.choice:
+                return "No better package was found for this model and length."
+            form.adopt(advice.choice.request)
+            self._forms_run([form.shape])()
+            return f"The controls now have the best package. {advice.reason(advice.choice)}"
+
+        return self.background.start(work, STAGES * CANDIDATES)
+
+    def add(self, source: files.AnyPath) -> Future[None]:
+        """Take in a hub name, or all that is at a path."""
+        path = files.absolute(source)
+        found = list(own.found_in(path)) if path.exists() else []
+        if path.exists() and not found and path.suffix != ".json":
+            kinds = f"a folder with config.json, or a file that ends in {', '.join(own.SUFFIXES)}"
+            raise GptlabError(f"{path.name} is no checkpoint, package or sheet: add {kinds}.")
+        # A package is checked against its checkpoint, so that goes first.
+        found.sort(key=lambda item: item.suffix.lower() in own.SUFFIXES)
+        sources = [str(item) for item in found] or [os.fspath(source)]
+        return self.background.start(lambda: " ".join(map(self._add, sources)), 2 * len(sources))
+
+    def _add(self, source: str) -> str:
+        form, path = self.form, files.absolute(source)
+        if path.suffix.lower() in own.SHEETS:
+            readings = read_readings(path).runs
+            self.kept.add_new(readings)
+            return f"Added the readings in {path.name}."
+        if path.suffix.lower() not in own.PACKAGES:
+            form.start_from(*own.fetch(source))
+            return f"Added {form.base.title}."
+        prompt = form["text"] if form.takes_text else form["ids"]
+        run = own.measured(path, form.model, prompt or None, form["ids"] or None)
+        self.show(self.kept.add(run))
+        self.background.changed()
+        return f"Ran {path.name}. {run.error or run.note or ''}"

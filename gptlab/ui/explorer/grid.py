@@ -1,0 +1,103 @@
+"""What fits: a grid of verdicts, from estimates alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from gptlab.errors import GptlabError
+from gptlab.fit.budget import Budget
+from gptlab.fit.goal import Goal
+from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
+from gptlab.fit.subject import Subject
+from gptlab.formats.base import Choice
+from gptlab.measurement.run import Run
+from gptlab.models import Model
+from gptlab.spec import Request
+from gptlab.ui.explorer.fields import WEIGHTS
+
+WIDTHS = (64, 128, 192, 256, 384, 512, 768)
+LAYERS = (1, 2, 4, 6, 12, 24)
+LENGTHS = (16, 32, 64, 128, 256, 512, 1024, 2048)
+MARKS = {FITS: "✓", MAY_FIT: "?", DOES_NOT_FIT: "✕", None: ""}  # so that colour is not needed
+
+Candidates = dict[tuple[str, str], list[Request]]  # by the titles of a row and a column
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    request: Request
+    fit: Fit
+    is_chosen: bool
+
+    @property
+    def text(self) -> str:
+        fit = self.fit
+        need = f"{fit.low_mb:,.0f}+" if fit.high_mb is None else f"{fit.high_mb:,.0f}"
+        return f"{MARKS[fit.verdict]} {need}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    is_of_sizes: bool  # or else of compressions and lengths
+    rows: list[str]
+    columns: list[str]
+    cells: dict[tuple[str, str], Cell]  # what cannot be converted has none
+
+
+def what_fits(
+    subject: Subject, runs: Sequence[Run], budget: Budget, model_at: Callable[[int, int], Model]
+) -> Grid:
+    """A trained model's sizes are settled, so its grid is of the ways to convert it."""
+    chosen = subject.request
+    assert chosen
+    is_of_sizes = chosen.has_random_weights
+    cells = {}
+    candidates = _sizes(chosen, model_at) if is_of_sizes else _compressions(chosen)
+    for (row, column), requests in candidates.items():
+        fits = []
+        for request in requests:
+            fits.append(judge(subject.changed_to(request), runs, budget))
+            if not fits[-1].grade:
+                break
+        if fits:
+            fit = min(fits, key=lambda each: (each.grade, each.excess_mb))
+            best = requests[fits.index(fit)]
+            name = f"{row}, {column} {'wide' if is_of_sizes else 'tokens'}"
+            cells[row, column] = Cell(name, best, fit, best == chosen)
+    rows = list(dict.fromkeys(row for row, _ in cells))
+    columns = list(dict.fromkeys(column for _, column in cells))
+    return Grid(is_of_sizes, rows, columns, cells)
+
+
+def _sizes(chosen: Request, model_at: Callable[[int, int], Model]) -> Candidates:
+    """Each size is converted as the controls say, or else in any way that saves memory."""
+    goal = replace(Goal.of(chosen), target=None)
+    _, *savers = goal.choices(chosen)
+    ways = [chosen, *(list(goal.requests(way.shape, way.options))[-1] for way in savers)]
+    found = {}
+    for layers in LAYERS:
+        row = "1 layer" if layers == 1 else f"{layers} layers"
+        for width in WIDTHS:
+            with suppress(GptlabError):
+                model = model_at(width, layers)
+                found[row, str(width)] = [structs.replace(way, model=model) for way in ways]
+    return found
+
+
+def _compressions(chosen: Request) -> Candidates:
+    found = {}
+    for length in LENGTHS:
+        goal = replace(Goal.of(chosen), max_length=length)
+        same, *savers = goal.choices(chosen)
+        rows = {
+            WEIGHTS[kind]: Choice(same.shape, same.options | {"weights": kind or None})
+            for kind in ("", *goal.compressions)
+        }
+        if for_cpu := next((way for way in savers if way.is_for_cpu), None):
+            rows["8 bits, for the CPU"] = for_cpu
+        for row, way in rows.items():
+            found[row, str(length)] = list(goal.requests(way.shape, way.options))
+    return found
