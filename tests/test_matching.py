@@ -12,7 +12,6 @@ from tokenizer_support import LINES, edit_json
 import gptlab as gl
 from gptlab import cache, cli
 from gptlab.fit.exported import FOR_SWIFT
-from gptlab.ui.explorer.form import OWN_CHECKPOINT
 
 
 @pytest.fixture
@@ -159,16 +158,15 @@ def test_exporting_again_keeps_a_reading_of_this_package_alone(exported, tmp_pat
 def test_the_explorer_judges_only_what_a_folder_holds_now(tmp_path):
     checkpoint(tmp_path / "model", "gpt2")
     explorer = gl.Explorer()
-    fields = explorer._form.fields
-    fields["preset"].value, fields["budget"].value = OWN_CHECKPOINT, "18"
-    explorer._form.start_from(gl.from_pretrained(tmp_path / "model"), has_tokenizer=False)
-    explorer._suggest().result()
-    assert "Ship model" in explorer.to_html(tmp_path / "report.html").read_text()
+    explorer._form.fill({"budget": "18"})
+    explorer._actions.add(tmp_path / "model").result()
+    explorer._actions.suggest().result()
+    assert ">Fits<" in explorer.to_html(tmp_path / "report.html").read_text()
     checkpoint(tmp_path / "model", "gpt2", vocab_size=200_000)
     asyncio.run(explorer.run())
-    page = explorer.to_html(tmp_path / "report.html").read_text()
-    assert "Ship model" not in page and "Fits:" not in page and "Does not fit" in page
-    assert "Does not fit" in explorer._preview.value and len(explorer.study) == 2
+    explorer.to_html(tmp_path / "report.html")
+    assert explorer._meter.found.verdict != "fits" and len(explorer.study) == 2
+    assert [row.fit and row.fit.verdict for row in explorer._rows] == [None, "does not fit"]
 
 
 def test_trimming_renumbers_or_drops_each_list_of_ids(model, tmp_path):

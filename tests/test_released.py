@@ -93,7 +93,11 @@ def test_a_study_of_version_2(tmp_path):
 def test_an_explorers_file(release, shape, tmp_path):
     explorer = gl.Explorer(shutil.copy(release / "explorer.json", tmp_path))
     saved = json.loads((release / "explorer.json").read_text())["form"]
-    assert is_kept(saved, json.loads(json.dumps(explorer._form.saved())))
+    form = explorer._form
+    assert (form.request, form.budget.own_app_mb) == (explorer.study.runs[0].request, None)
+    del saved["values"]["preset"], saved["values"]["checkpoint"]  # the base says both
+    del saved["values"]["app_mb"], saved["has_tokenizer"]
+    assert is_kept(saved, json.loads(json.dumps(form.saved())))
     assert [(run.shape, run.settings["n_embd"]) for run in explorer.study.runs] == [(shape, 32)]
 
 

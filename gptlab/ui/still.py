@@ -22,6 +22,7 @@ CONFIG = {"displaylogo": False, "modeBarButtonsToRemove": ["sendChartToCloud"]}
 LOOK: Any = {
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], "grey"),
     "axes.edgecolor": "#80808040",
+    "axes.formatter.limits": (-2, 6),
     "legend.frameon": False,
     "svg.fonttype": "none",  # the browser sets the text, in any alphabet
     "text.parse_math": False,
@@ -53,7 +54,9 @@ def _unpacked(value: dict[str, Any]) -> Any:
 
 
 def _text(markup: object) -> str:
-    return html.unescape(re.sub("<.*?>", "", str(markup or "").replace("<br>", "\n")))
+    """Drop plotly's tags, and the control characters that an SVG cannot hold."""
+    lines = str(markup or "").replace("<br>", "\n")
+    return html.unescape(re.sub("<.*?>|[\0-\t\v-\x1f]", "", lines))
 
 
 def _values(values: Any) -> list[Any]:
@@ -121,11 +124,13 @@ def _bars(axes: Any, traces: list[go.Bar], is_stacked: bool) -> None:
             if trace.y is not None:
                 axes.set_yticks(rows, _values(trace.y))
             if trace.text is not None:
-                inside = {"label_type": "center", "color": "black"} if is_stacked else {}
+                inside = (
+                    {"label_type": "center", "color": "black"} if is_stacked else {"padding": 3}
+                )
                 axes.bar_label(drawn, _values(trace.text), **inside)
         else:  # there may be thousands, so they are one shape
             x = range(len(sizes)) if trace.x is None else trace.x
-            axes.fill_between(x, start, start + sizes, step="mid", **style)
+            axes.fill_between(x, start, start + sizes, step="mid", linewidth=0, **style)
         if is_stacked:
             start = start + np.nan_to_num(sizes)
 

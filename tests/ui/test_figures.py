@@ -1,13 +1,18 @@
 """The pictures of a plan and of quality hold the figures that they are drawn from."""
 
+from dataclasses import replace
+from xml.etree import ElementTree
+
 import pytest
 import torch
-from support import TINY, refused
+from support import MARKUP, TINY, refused
 
 import gptlab as gl
 from gptlab.files import MB, megabytes
-from gptlab.models import readable
+from gptlab.measurement.identity import Label
 from gptlab.ui import display
+from gptlab.ui.plots.figures import drawn
+from gptlab.ui.still import SVG, with_still
 
 
 def test_a_plans_pictures():
@@ -54,9 +59,35 @@ def test_a_package_of_fixed_shapes_has_no_length():
     ("model", "name"),
     [
         (gl.GPT2(), "GPT-2, 192 wide, 1 layer"),
-        (gl.Llama(64, 2, 4, seed=3), "Llama, 64 wide, 2 layers, seed=3"),
-        ("owner/gpt2 12w", "owner/gpt2 12w"),
+        (gl.Llama(64, 2, 4, seed=3), "Llama, 64 wide, 2 layers"),
     ],
 )
 def test_a_model_has_a_name_for_people(model, name):
-    assert readable(model) == name
+    assert model.title == name
+
+
+def still_of(figure):
+    picture = ElementTree.fromstring(with_still(drawn(figure))[SVG])
+    return [each.text for each in picture.iter("{http://www.w3.org/2000/svg}text")]
+
+
+@pytest.mark.parametrize("kind", ["curves", "bars", "split", "waterfall", "logits"])
+def test_a_still_picture_has_its_plots_title_and_figures(study, kind):
+    figure = study.plot(kind, limit_mb=30)
+    texts = still_of(figure)
+    assert figure.layout.title.text in texts and (kind == "logits" or "limit: 30 MB" in texts)
+    for trace in figure.data:
+        if trace.type != "heatmap":
+            assert set(filter(None, trace.text or ())) <= set(texts)
+
+
+def test_a_still_picture_keeps_markup_as_text(study):
+    run = replace(study.runs[0], request=None, label=Label(shape=f"{MARKUP}\x00 日本語"))
+    assert any(MARKUP in text and "日本語" in text for text in still_of(gl.Study([run]).plot()))
+
+
+def test_every_exporter_finds_a_picture_in_a_plots_output(study, monkeypatch):
+    shown = []
+    monkeypatch.setattr(display, "display", lambda *bundles, raw: shown.extend(bundles))
+    study.plot()._ipython_display_()
+    assert "<svg" in shown[0][SVG]

@@ -1,32 +1,38 @@
 """The explorer in real JupyterLab, as `gptlab lab` starts it. The tests share a page, in order."""
 
 import re
+import shutil
 import socket
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 from playwright.sync_api import expect
-from support import TINY, jupyter_server
+from support import TINY, converted, jupyter_server
+
+import gptlab as gl
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=40_000)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
     command = [Path(sys.executable).with_name("gptlab"), "lab", home / "notebooks", "--no-browser"]
+    command += ["--ip=127.0.0.1", "--allow-root"]  # which gptlab sets too
     with jupyter_server(command, home) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def page(browser, server):
-    page = browser.new_page(viewport={"width": 1280, "height": 4000})
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.goto(f"{server['url']}?token={server['token']}")
     expect(page.get_by_text("| Idle")).to_be_visible()
+    page.keyboard.press("Control+b")  # closes the side bar
     menu(page, "Run", "Run All Cells")
     expect(page.get_by_text("Done.", exact=True)).to_be_visible()
     return page
@@ -37,24 +43,26 @@ def menu(page, title, item):
     page.get_by_role("menu").get_by_text(item, exact=True).click()
 
 
+def control(page, name):
+    return page.locator(".gptlab-explorer").get_by_role("button", name=re.compile(rf"^\W*{name}"))
+
+
 def press(page, name):
-    page.locator(f"button.jupyter-button:text-is('{name}')").click()
+    control(page, name).first.click()
 
 
 def pick(page, label, choice):
     page.get_by_label(label, exact=True).select_option(choice)
 
 
-def slide(page, name, value):
-    readout = page.locator(f".widget-slider:has(label:text-is('{name}')) .widget-readout")
-    readout.fill(str(value))
-    readout.press("Enter")
-
-
 def enter(page, label, text):
     field = page.get_by_label(label, exact=True).filter(visible=True)
-    field.fill(text)
-    field.press("Tab" if label == "Prompt" else "Enter")
+    field.fill(str(text))
+    field.press("Enter")
+
+
+def verdict(page):
+    return page.locator(".gptlab-explorer .gptlab-answer")
 
 
 def run_the_first_cell(page):
@@ -104,18 +112,21 @@ def in_another_tab(page):
     dock.locator(".lm-TabBar-tab", has_text="01_explorer").click()
 
 
-def exported_by_the_explorer(page, server):
-    before = set(Path(server["root_dir"]).glob("*.html"))
-    press(page, "Export report")
-    says(page, f"Saved explorer_report_{len(before) + 1}.html")
-    return (set(Path(server["root_dir"]).glob("*.html")) - before).pop()
+def exported_by_the_explorer(page, server, name):
+    press(page, "Export")
+    enter(page, "Name", name)
+    press(page, "Report")
+    says(page, f"Wrote the report {name}.html")
+    press(page, "Export")
+    return Path(server["root_dir"], f"{name}.html")
 
 
 def exported_by_lab(page, path, sanitize):
     page.get_by_role("menuitem", name="File", exact=True).click()
     page.get_by_role("menu").get_by_text("Save and Export Notebook As").hover()
     page.locator(".lm-Menu-itemLabel").get_by_text(re.compile("^html$", re.I)).click()
-    page.get_by_label("Sanitize HTML output").set_checked(sanitize)
+    if not sanitize:
+        page.get_by_label("Sanitize HTML output").uncheck()
     with page.expect_download() as download:
         page.locator(".jp-Dialog .jp-mod-accept").click()
     download.value.save_as(path)
@@ -127,33 +138,59 @@ def test_the_server_is_on_localhost_with_a_token(server):
     assert server["hostname"] == "127.0.0.1" and server["token"]
 
 
-def test_the_posts_packages_have_their_verdicts_and_no_table_is_cut(page):
+def test_the_first_screen_has_the_controls_one_verdict_the_curves_and_the_logits(page):
     expect(curves(page)).to_have_count(4)
-    badges = page.locator("td > b").all_inner_texts()
-    assert badges[:4] == ["may fit", "does not fit", "does not fit", "does not fit"]
-    hidden = page.locator(".widget-output table").evaluate_all(
-        "tables => tables.map(table => table.offsetWidth - table.parentElement.clientWidth)"
-    )
-    assert hidden and max(hidden) <= 0
+    controls = ["Model", "Goes in", "Width", "Layers", "Heads", "Vocabulary", "Shape", "Length"]
+    parts = [".gptlab-verdict", ".js-plotly-plot", ".gptlab-logits", ".gptlab-runs"]
+    for each in controls:
+        expect(page.get_by_label(each, exact=True)).to_be_in_viewport(ratio=1)
+    for part in parts:
+        expect(page.locator(f".gptlab-explorer {part}")).to_be_in_viewport(ratio=0.9)
+    badges = page.locator(".gptlab-runs .gptlab-badge").all_inner_texts()
+    assert badges == ["May fit", *["Does not fit"] * 3]
+    expect(page.locator(".gptlab-runs")).to_contain_text("328.0 MB")
+    expect(page.locator(".gptlab-logits")).to_contain_text("These weights are random")
 
 
-def test_moving_the_width_changes_the_bar_and_the_verdict_with_no_conversion(page, cache):
-    verdict = page.locator(".gptlab-verdict").first
-    layers = page.locator(".gptlab-part[title=weights]").first
-    expect(verdict).to_contain_text("56 to 93 MB")
-    before, converted = layers.bounding_box()["width"], list(cache.glob("*/gpt2_n_embd_[4-9]*_6_*"))
-    slider = page.locator(".widget-slider:has(label:text-is('Width'))")
+def test_dragging_the_width_changes_the_verdict_with_no_conversion(page, cache):
+    expect(verdict(page)).to_contain_text("56 to 93 MB")
+    page.get_by_text("Why", exact=True).click()
+    before = set(cache.glob("*/gpt2_n_embd_*"))
+    slider = page.locator(".gptlab-sliding:has(label:text-is('Width'))")
     track = slider.locator(".noUi-base").bounding_box()
     slider.locator(".noUi-handle").hover()
     page.mouse.down()
-    page.mouse.move(track["x"] + track["width"] * 0.4, track["y"], steps=10)
-    expect(verdict).not_to_contain_text("56 to 93 MB")  # before the button is let go
+    page.mouse.move(track["x"] + track["width"] * 0.8, track["y"], steps=10)
+    expect(verdict(page)).to_contain_text("Does not fit")  # before the button is let go
     page.mouse.up()
-    page.wait_for_timeout(500)
-    assert layers.bounding_box()["width"] > 2 * before
-    assert list(cache.glob("*/gpt2_n_embd_[4-9]*_6_*")) == converted and curves(page).count() == 4
-    press(page, "Reset sizes")
-    expect(verdict).to_contain_text("56 to 93 MB")
+    says(page, "This is for GPT-2")  # what was unfolded still is
+    page.get_by_text("Why", exact=True).click()
+    assert set(cache.glob("*/gpt2_n_embd_*")) == before and curves(page).count() == 4
+    press(page, "Go back")
+    expect(verdict(page)).to_contain_text("56 to 93 MB")
+
+
+def test_a_change_can_be_made_by_keyboard(page):
+    control(page, "Fits").focus()
+    page.keyboard.press("Enter")
+    expect(verdict(page)).to_contain_text("Fits")
+    expect(page.get_by_label("Logits", exact=True)).to_have_value("For the last token")
+    control(page, "range 1-512").focus()
+    page.keyboard.press("Space")
+    expect(page.get_by_label("Length", exact=True)).to_have_value("512")
+    expect(control(page, "range 1-512")).to_be_focused()
+
+
+def test_a_cell_of_the_grid_sets_the_controls(page):
+    press(page, "static 64")
+    press(page, "What fits")
+    page.get_by_title("4 layers, 128 wide: fits").click()
+    expect(page.get_by_label("Layers", exact=True)).to_have_value("4")
+    expect(page.get_by_label("Width", exact=True)).to_have_value("128")
+    expect(verdict(page)).to_contain_text("Fits")
+    press(page, "What fits")
+    press(page, "static 64")
+    page.set_viewport_size({"width": 1280, "height": 4000})
 
 
 def test_plots_keep_their_height_after_a_visit_to_another_tab(page):
@@ -171,59 +208,54 @@ def test_plots_keep_their_height_and_follow_the_width_of_the_window(page):
         assert heights(page) == before
 
 
-def test_plots_updated_in_a_hidden_tab_take_their_new_height(page):
-    before = heights(page)
-    with in_another_tab(page):
-        page.locator("button.jupyter-button", has_text="Remove").dispatch_event("click")
-        expect(page.locator("td > b")).to_have_count(3)
-    expect(curves(page)).to_have_count(3)
-    assert before[0] / 2 < heights(page)[0] < before[0]  # the legend has lost a row
-
-
-def test_jupyterlabs_own_export_works_offline(page, offline, tmp_path):
-    exported = offline(exported_by_lab(page, tmp_path / "lab.html", sanitize=False))
-    assert curves(exported).count() == curves(page).count()
-    assert heights(exported) == heights(page)
-
-
-def test_the_answer_reads_without_scripts_and_a_line_says_how_to_get_the_plots(
-    page, server, browser, tmp_path
+def test_jupyterlabs_export_keeps_every_plot_with_its_defaults_or_without(
+    page, browser, offline, tmp_path
 ):
-    reports = {
-        "press Trust HTML": exported_by_the_explorer(page, server),
-        "Sanitize HTML output unticked": exported_by_lab(page, tmp_path / "a.html", sanitize=True),
-    }
+    live = offline(exported_by_lab(page, tmp_path / "live.html", sanitize=False))
+    assert curves(live).count() == 4
+    plots = live.locator(".js-plotly-plot").count()
+    still = exported_by_lab(page, tmp_path / "still.html", sanitize=True)
+    assert "<script" not in still.read_text()
     with browser.new_context(java_script_enabled=False, offline=True) as context:
-        for remedy, path in reports.items():
+        for path in (still, tmp_path / "live.html"):
             (opened := context.new_page()).goto(path.as_uri())
-            text = opened.inner_text("body")
-            assert re.search(f"A plot belongs here.*{remedy}", text) and "Does not fit:" in text
-            assert "load peak" in opened.locator("thead").first.inner_text()
-            assert "Plotly.newPlot" not in text and "<th" not in text
+            boxes = [each.bounding_box() for each in opened.locator(".gptlab-still").all()]
+            assert len(boxes) == plots == 3 and all(box["height"] > 200 for box in boxes)
+            expect(opened.locator("h1")).to_contain_text("Will this model fit")
+            badge = opened.locator(".gptlab-badge").first
+            expect(badge).to_have_css("background-color", "rgb(148, 99, 0)")
+            assert not re.search("<[a-z]|Plotly", opened.inner_text("body"))
 
 
-def test_after_a_reload_run_draws_new_plots(page):
+def test_after_a_reload_new_runs_are_drawn_and_exported(page, offline, tmp_path):
     menu(page, "File", "Save Notebook")
     expect(page.get_by_text("Saving completed")).to_be_visible()
     page.reload()
-    expect(curves(page)).to_have_count(3)
-    slide(page, "Layers", 2)
-    says(page, "10,736,064 random parameters")
-    press(page, "Run")
     expect(curves(page)).to_have_count(4)
-    says(page, "Logits of GPT-2, 192 wide, 2 layers")
-    before = heights(page)  # which an export must not have spoilt
-    with in_another_tab(page):
-        pass
-    assert heights(page) == before
-
-
-def test_the_form_and_the_runs_outlast_the_kernel(page):
-    menu(page, "Run", "Restart Kernel and Run All Cells…")
-    page.locator(".jp-Dialog .jp-mod-accept").click()
-    expect(page.get_by_text("Done.", exact=True)).to_have_count(0)
-    expect(page.locator(".jp-InputPrompt", has_text="[2]:")).to_be_visible()
+    enter(page, "Layers", 2)
     says(page, "10,736,064 random parameters")
+    press(page, "Run$")
+    expect(curves(page)).to_have_count(5)
+    says(page, "Done.")
+    exported = offline(exported_by_lab(page, tmp_path / "lab.html", sanitize=False))
+    assert curves(exported).count() == 5
+
+
+def test_the_controls_and_cleared_runs_outlast_the_kernel(page):
+    control(page, "Remove").last.dblclick()
+    expect(curves(page)).to_have_count(4)
+    control(page, "Clear").dblclick()
+    says(page, "No runs yet.")
+    menu(page, "Kernel", "Restart Kernel…")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    expect(page.get_by_text("| Idle")).to_be_visible()
+    run_the_first_cell(page)
+    says(page, "10,736,064 random parameters")
+    for count in (4, 5):
+        press(page, "Undo")
+        expect(curves(page)).to_have_count(count)
+    expect(control(page, "Undo")).to_have_count(0)
+    control(page, "Remove").last.click()
     expect(curves(page)).to_have_count(4)
 
 
@@ -243,94 +275,98 @@ def test_without_its_kernel_the_page_says_to_run_the_cell(page):
     expect(note).to_be_hidden()
 
 
-def test_a_double_click_removes_one_run_and_undo_brings_runs_back(page):
-    page.locator("button.jupyter-button:text-is('Remove')").dblclick()
-    expect(curves(page)).to_have_count(3)
-    page.locator("button.jupyter-button:text-is('Clear')").dblclick()
-    says(page, "No runs yet.")
-    for count in (3, 4):
-        press(page, "Undo")
-        expect(curves(page)).to_have_count(count)
-
-
 def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
-    slide(page, "Layers", 12)
-    expect(page.locator(".gptlab-estimate")).to_contain_text("192 wide, 12 layers")
-    press(page, "Run")
+    enter(page, "Layers", 12)
+    says(page, "15,184,704 random parameters")
+    press(page, "Run$")
     says(page, "Converting")
     run_the_first_cell(page)
-    enter(page, "Budget", "60")
+    pick(page, "Goes in", "An iPhone widget")
     expect(curves(page)).to_have_count(5)
     run_the_first_cell(page)
-    expect(page.get_by_label("Budget", exact=True)).to_have_value("60")
-    enter(page, "Budget", "keyboard")
-    press(page, "Remove")
-    expect(curves(page)).to_have_count(4)
+    expect(verdict(page)).to_contain_text("a widget has 30 MB")
+    pick(page, "Goes in", "An iPhone keyboard")
 
 
-def test_no_button_is_cut_off_in_a_narrow_window(page):
+@pytest.mark.parametrize("panel", ["More", "What fits", "Add your own", "Export"])
+def test_nothing_is_cut_off_in_a_narrow_window(page, panel):
     window = page.viewport_size
     page.set_viewport_size(window | {"width": 900})
+    press(page, panel)
     heights(page)
-    for button in page.locator("button.jupyter-button").all():
-        expect(button).to_be_in_viewport(ratio=1)
+    for each in page.locator(".gptlab-explorer :is(button, select, input, td):visible").all():
+        box = each.bounding_box()
+        assert box["x"] + box["width"] < 860
+    press(page, panel)
     page.set_viewport_size(window)
 
 
-def test_a_report_says_what_ran_and_not_what_the_form_says_now(page, server, offline):
-    slide(page, "Layers", 37)
-    expect(page.locator(".gptlab-estimate")).to_contain_text("192 wide, 37 layers")
-    text = offline(exported_by_the_explorer(page, server)).inner_text("body")
-    assert "192 wide, 2 layers" in text and "37 layers" not in text and "n_layer=37" not in text
-
-
 def test_a_run_can_be_cancelled(page):
-    press(page, "Run")
+    enter(page, "Layers", 37)
+    says(page, "26,306,304 random parameters")
+    press(page, "Run$")
     says(page, "Converting")
     press(page, "Cancel")
     says(page, "Cancelled.")
-    assert curves(page).count() == 4
-
-
-def test_advice_goes_when_the_model_changes(page):
-    slide(page, "Layers", 1)
-    says(page, "10,291,200 random parameters")
-    press(page, "Suggest")
-    says(page, "The best for these sizes is GPT-2, 192 wide, 1 layer (static 64")
-    says(page, "Done.")
-    run_the_first_cell(page)
-    says(page, "The best for these sizes")
-    slide(page, "Layers", 3)
-    expect(page.get_by_text("The best for these sizes")).to_have_count(0)
+    assert curves(page).count() == 5
 
 
 def test_a_failed_run_says_so_and_why(page, tmp_path):
-    pick(page, "Model", "Another checkpoint…")
-    enter(page, "Checkpoint", str(tmp_path))
-    says(page, "Failed: ")
-    TINY.reference().save_pretrained(tmp_path)
-    (tmp_path / "model.safetensors").write_bytes(b"cut short")
-    page.get_by_label("Checkpoint", exact=True).press("Enter")
-    says(page, "Read the config of")
-    press(page, "Run")
+    TINY.reference().save_pretrained(tmp_path / "broken")
+    (tmp_path / "broken/model.safetensors").write_bytes(b"cut short")
+    press(page, "Add your own")
+    enter(page, "Path", tmp_path / "broken")
+    says(page, "Added broken")
+    press(page, "Run$")
     says(page, "Failed: Cannot read the weights")
 
 
-def test_smollm2_knows_the_capital_of_france(page, server, offline, smollm2):
+def test_a_package_that_coremltools_made_comes_in_with_its_readings(page, tmp_path):
+    module = torch.nn.Sequential(torch.nn.Embedding(50, 8), torch.nn.Linear(8, 50))
+    converted(module, torch.zeros(1, 12, dtype=torch.int32), tmp_path / "theirs.mlpackage")
+    zipped = shutil.make_archive(tmp_path / "theirs", "zip", tmp_path, "theirs.mlpackage")
+    (sheet := tmp_path / "phone.csv").write_text("shape,load peak,predict peak\nstatic 12,210,9\n")
     press(page, "Clear")
-    says(page, "No runs yet.")
-    pick(page, "Model", "SmolLM2-135M-Instruct")
-    says(page, "134,515,008 trained parameters")
-    enter(page, "Prompt", "The capital of France is")
-    press(page, "Run")
+    for file, news in ((zipped, "Ran theirs.mlpackage"), (sheet, "Added the readings")):
+        assert "Does not fit" not in verdict(page).inner_text()
+        with page.expect_file_chooser() as chooser:
+            press(page, "Upload")
+        chooser.value.set_files(file)
+        says(page, news)
     expect(curves(page)).to_have_count(1)
-    with in_another_tab(page):
-        pass
-    assert min(heights(page)) > 150
-    for shown in (page, offline(exported_by_the_explorer(page, server))):
-        likeliest = shown.locator(".js-plotly-plot").nth(1).locator(".bartext").first
-        assert likeliest.text_content().startswith("' Paris'")
-        assert curves(shown).count() == 1
+    expect(page.locator(".gptlab-logits .gptlab-bar")).to_have_count(5)
+    expect(verdict(page)).to_contain_text("Does not fit")
+    expect(verdict(page)).to_contain_text("250 MB")
+    press(page, "Add your own")
+
+
+def test_one_click_gives_real_words(page, server, offline, distilgpt2):
+    press(page, "Undo")
+    page.locator(".gptlab-runs").get_by_role("button", name="static 64").first.click()
+    press(page, "Run a trained GPT-2")
+    says(page, "of distilgpt2")
+    enter(page, "Prompt", "Thank you very ")
+    says(page, "Done.")
+    press(page, "Run$")
+    expect(page.locator(".gptlab-token").first).to_have_text("' much'")
+    says(page, "Done.")
+    report = offline(exported_by_the_explorer(page, server, "words"))
+    expect(report.locator(".gptlab-token").first).to_have_text("' much'")
+
+
+def test_a_trained_model_goes_from_does_not_fit_to_a_folder(page, server, pythia):
+    pick(page, "Model", "pythia-31m (30.5M, trained)")
+    says(page, "30,494,720 trained")
+    expect(verdict(page)).to_contain_text("Does not fit")
+    press(page, r"Fits\s*Trim")
+    expect(verdict(page)).to_contain_text("Fits")
+    says(page, "Kept the commonest tokens")
+    press(page, "Export")
+    enter(page, "Name", "keys")
+    press(page, "Folder for your app")
+    says(page, "Wrote the folder keys")
+    says(page, 'package.export("keys"')
+    assert gl.check(Path(server["root_dir"], "keys")).verdict == "fits"
 
 
 def test_cancel_stops_a_download_that_hangs(browser, tmp_path, monkeypatch):
@@ -343,8 +379,8 @@ def test_cancel_stops_a_download_that_hangs(browser, tmp_path, monkeypatch):
             expect(page.get_by_text("| Idle")).to_be_visible()
             page.locator(".jp-CodeCell").first.click()
             menu(page, "Run", "Run Selected Cell and Do not Advance")
-            pick(page, "Model", "Another checkpoint…")
-            enter(page, "Checkpoint", "someone/slow-model")
+            press(page, "Add your own")
+            enter(page, "Path", "someone/slow-model")
             silent_hub.settimeout(60)
             with silent_hub.accept()[0] as request:
                 press(page, "Cancel")

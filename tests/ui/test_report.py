@@ -4,12 +4,16 @@ from dataclasses import replace
 import nbformat
 import pytest
 from IPython import InteractiveShell
+from nbconvert import HTMLExporter
 from support import MARKUP, ROOT, TINY, refused, slow, thrice, with_tokenizer
 
 import gptlab as gl
 from gptlab import cli
 from gptlab.files import MB
 from gptlab.measurement.identity import Label
+from gptlab.ui.pages.report import EXPORTER
+from gptlab.ui.plots.figures import drawn
+from gptlab.ui.still import PLOTLY
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("0*.ipynb"))
 FOLDERS = {
@@ -27,7 +31,7 @@ def test_the_readme_lists_the_notebooks_that_there_are():
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_every_notebook_says_how_long_it_takes_and_has_no_outputs(notebook):
     cells = nbformat.read(notebook, 4).cells
-    assert "\n*Takes about " in cells[0].source and "Sanitize HTML output" in cells[-1].source
+    assert "\n*Takes about " in cells[0].source and "Sanitize" not in str(cells)
     assert not any(cell.get("outputs") for cell in cells)
 
 
@@ -42,6 +46,8 @@ def test_a_notebook_runs_and_draws_offline(notebook, tmp_path, offline):
     page = offline(report)
     plots = page.locator(".plotly-graph-div").count()
     assert page.locator(".plotly-graph-div:has(.main-svg)").count() == plots > 0
+    assert report.read_text().count('<img alt="&lt;Figure') == plots  # for want of scripts
+    assert not page.locator("a[href*='.ipynb'], a[href*='.md']").count()
     assert not page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count()
     assert " failed." not in page.inner_text("body")
     if folder := FOLDERS.get(notebook.stem):
@@ -83,6 +89,7 @@ def test_a_studys_report_is_whole_and_says_where_it_came_from(study, tmp_path, o
     page = offline(path)
     assert page.locator(".scatterlayer .js-line").count() == 2
     assert not page.locator('[data-title^="Share"]').count()
+    page.get_by_text("Every figure").click()
     for words in ("measured, portable", "not Core ML's", study.runs[0].host, "coremltools 9.0"):
         assert words in page.inner_text("body")
 
@@ -93,6 +100,7 @@ def test_a_large_studys_report_draws_the_last_runs_and_lists_them_all(study, tmp
     )
     page = offline(many.to_html(tmp_path / "many.html"))
     assert page.locator(".scatterlayer .js-line").count() == 24
+    page.get_by_text("Every figure").click()
     memory = page.locator("table", has=page.locator("th", has_text="load peak"))
     assert memory.locator("tbody tr").count() == 100
     assert "The last 24 runs are drawn" in page.inner_text("body")
@@ -129,3 +137,16 @@ def test_notebook_02_says_when_the_posts_readings_are_of_another_model(study):
     said = []
     exec(source, {"both": study + gl.read_readings("post_readings.csv"), "Markdown": said.append})
     assert "of another model" in said[0] and "nan" not in said[0]
+
+
+def test_a_sanitised_page_keeps_its_pictures_and_lets_no_script_through(study):
+    attack = "<script>alert(1)</script><img src=x onerror=alert(2)><a href='javascript:x'>a</a>"
+    bundles = [drawn(study.plot()), {"text/html": attack}, {"text/markdown": f"**b** {attack}"}]
+    bundles += [{"application/javascript": "alert(3)"}, {PLOTLY: {}, "image/png": "AAAA"}]
+    outputs = [nbformat.v4.new_output("display_data", bundle) for bundle in bundles]
+    cells = [nbformat.v4.new_markdown_cell(f"# Title\n{attack}"), nbformat.v4.new_code_cell()]
+    cells[1].outputs = outputs
+    exporter = HTMLExporter(**EXPORTER, sanitize_html=True)
+    page, _ = exporter.from_notebook_node(nbformat.v4.new_notebook(cells=cells))
+    assert not re.search("<script|alert|javascript:x", page) and "<h1>Title" in page
+    assert "data:image/svg+xml;base64" in page.partition("<body")[2] and "base64,AAAA" in page

@@ -3,8 +3,9 @@
 import gptlab as gl
 from benchmarks.common import CHECKPOINTS, Figures, model_named, seconds, warm_up
 from gptlab.formats import estimate_request
+from gptlab.ui.explorer.explorer import GRID
 
-TARGET = 0.1  # seconds
+TARGET, GRID_TARGET = 0.1, 0.5  # seconds
 
 
 def answer(_: str) -> list[Figures]:
@@ -15,13 +16,23 @@ def answer(_: str) -> list[Figures]:
         model = gl.Llama(2048, layers, 32, 8, 8192, vocab_size=128_000, n_positions=8192)
         options = {"kv_cache": True, "prefill": 32}
         estimates.append(seconds(lambda m=model, o=options: gl.estimate(m, gl.Static(4096), **o)))
-    fields = gl.Explorer()._form.fields
+    explorer = gl.Explorer()
+    fields = explorer._form.fields
     for name, value in {"preset": CHECKPOINTS["SmolLM2"], "length": 2048, "kv_cache": True}.items():
         fields[name].value = value
     changes = [
         seconds(lambda width=width: setattr(fields["n_embd"], "value", width))
         for width in range(96, 576, 48)
     ]
+    grids = []
+    for vocabulary in (49152, 32000, 16000):  # of the trained model, and then of other sizes
+        fields["vocab_size"].value = vocabulary
+        explorer._form.fill({"n_embd": 576})
+        explorer._redraw()
+        estimate_request.cache_clear()
+        toggle = next(each for each in explorer._panels.toggles if each.description == GRID)
+        grids.append(seconds(lambda toggle=toggle: setattr(toggle, "value", True)))
+        toggle.value = False
     smollm2 = model_named("SmolLM2")
     gl.check(gl.estimate(smollm2, gl.Static(8)), None)  # its tokenizer is read once
     verdicts = []
@@ -32,9 +43,10 @@ def answer(_: str) -> list[Figures]:
     ours = {
         "a verdict with its changes for SmolLM2, s": max(verdicts),
         "estimate of two billion parameters, s": max(estimates),
-        "from a slider's change to its figure, s": max(changes),
+        "from a changed control to its verdict, s": max(changes),
     }
-    return [dict.fromkeys(ours, TARGET), ours]
+    grid = "the grid of what fits, s"
+    return [dict.fromkeys(ours, TARGET) | {grid: GRID_TARGET}, ours | {grid: max(grids)}]
 
 
 def advising(name: str) -> list[Figures]:

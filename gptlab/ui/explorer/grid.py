@@ -1,5 +1,6 @@
 """What fits: a grid of verdicts, from estimates alone."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -57,16 +58,11 @@ def what_fits(
     cells = {}
     candidates = _sizes(chosen, model_at) if is_of_sizes else _compressions(chosen)
     for (row, column), requests in candidates.items():
-        fits = []
-        for request in requests:
-            fits.append(judge(subject.changed_to(request), runs, budget))
-            if not fits[-1].grade:
-                break
-        if fits:
-            fit = min(fits, key=lambda each: (each.grade, each.excess_mb))
+        if fits := [judge(subject.changed_to(each), runs, budget) for each in requests]:
+            fit = min(fits, key=lambda each: (each.grade, each.high_mb or math.inf))
             best = requests[fits.index(fit)]
             name = f"{row}, {column} {'wide' if is_of_sizes else 'tokens'}"
-            cells[row, column] = Cell(name, best, fit, best == chosen)
+            cells[row, column] = Cell(name, best, fit, chosen in requests)
     rows = list(dict.fromkeys(row for row, _ in cells))
     columns = list(dict.fromkeys(column for _, column in cells))
     return Grid(is_of_sizes, rows, columns, cells)

@@ -20,7 +20,7 @@ from turbohtml.clean import OnDisallowed, Policy, Sanitizer
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.measurement import host
-from gptlab.ui.display import SHARED, Bundle, block, render
+from gptlab.ui.display import SHARED, TEMPLATES, Bundle, block, render
 from gptlab.ui.live import PAGE, latest_bundles
 from gptlab.ui.still import CONFIG, PLOTLY, SVG, with_still
 
@@ -33,11 +33,17 @@ _POLICY = Policy(
 )
 # A page that travels alone cannot lead to the files that lay beside its notebook.
 _LOCAL_LINK = re.compile(r"\[([^][]*)\]\([^():]*\.(?:ipynb|md)(?:#[^()]*)?\)")
-# JupyterLab's own export is given the same two settings.
+# JupyterLab's own export is given the same settings.
 EXPORTER = {
     "extra_template_basedirs": str(Path(__file__).parent.parent / "templates"),
     "template_name": "offline",
+    "filters": {"clean_html": f"{__name__}.sanitize"},
 }
+
+
+def sanitize(markup: str) -> str:
+    """nbconvert's own would show every heading and paragraph as markup."""
+    return Sanitizer(_POLICY).sanitize(markup)
 
 
 class Offline(Preprocessor):
@@ -46,9 +52,6 @@ class Offline(Preprocessor):
     def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         notebook.metadata.pop("widgets", None)
         is_sanitized = bool(resources.get("should_sanitize_html"))
-        sanitize = Sanitizer(_POLICY).sanitize
-        # nbconvert's own sanitizer would show every heading and paragraph as markup.
-        self.parent.register_filter("clean_html", sanitize)
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
                 cell.source = _LOCAL_LINK.sub(r"\1", cell.source)
@@ -60,7 +63,8 @@ class Offline(Preprocessor):
                 if PLOTLY in data:
                     data["text/html"] = _plot(with_still(data), is_sanitized)
         when = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
-        resources["plotly_js"] = "" if is_sanitized else get_plotlyjs()
+        resources["plotly_js"] = get_plotlyjs()
+        resources["style"] = TEMPLATES.get_template("style.css").render()
         resources["provenance"] = f"Written {when} on {host.name()} with {host.versions()}."
         return notebook, resources
 
