@@ -66,12 +66,10 @@ def verdict(page):
 
 
 def run_the_first_cell(page):
-    prompt = page.locator(".jp-CodeCell .jp-InputPrompt").first
-    before = prompt.inner_text()
-    prompt.click()
+    page.locator(".gptlab-explorer").evaluate_all("all => all.forEach(each => each.id = 'old')")
+    page.locator(".jp-CodeCell .jp-Cell-inputWrapper").first.click(position={"x": 50, "y": 9})
     menu(page, "Run", "Run Selected Cell and Do not Advance")
-    if before != "[1]:":
-        expect(prompt).not_to_have_text(re.compile(rf"\*|{re.escape(before)}"))
+    expect(page.locator(".gptlab-explorer:not(#old)")).to_be_visible()
 
 
 def curves(page):
@@ -184,7 +182,7 @@ def test_a_change_can_be_made_by_keyboard(page):
 def test_a_cell_of_the_grid_sets_the_controls(page):
     press(page, "static 64")
     press(page, "What fits")
-    page.get_by_title("4 layers, 128 wide: fits").click()
+    page.get_by_title("4 layers, 128 wide: fits", exact=True).click()
     expect(page.get_by_label("Layers", exact=True)).to_have_value("4")
     expect(page.get_by_label("Width", exact=True)).to_have_value("128")
     expect(verdict(page)).to_contain_text("Fits")
