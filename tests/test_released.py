@@ -28,7 +28,7 @@ def test_a_study_of_version_1(tmp_path):
         assert old.pop("checkpoint") is None
         assert old.pop("settings").items() <= run.settings.items()
         new = {name: getattr(run, name) for name in old}
-        assert json.loads(msgspec.json.encode(new)) == old
+        assert is_kept(old, json.loads(msgspec.json.encode(new)))
     assert [run.settings.get("graph") for run in study.runs] == ["traced"] * 2 + [None] * 3
     assert study.runs[1].request.shape == gl.Range(1, 512)
     assert study.plot("logits").data and study.plot("split").data

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gptlab.errors import GptlabError, positive_number
 from gptlab.files import read_rows
-from gptlab.formats import Format, LoadOptions
+from gptlab.formats import FORMATS, Format, LoadOptions
 from gptlab.keyboard.lexicon import Lexicon, require_lexicon
 
 
@@ -21,6 +21,10 @@ class Limit:
     owner: str | None = None  # as in "a keyboard has 77 MB"
     from_ios: int = 0
     app_mb: float = 0.0  # what the app's own code is assumed to take
+
+    @property
+    def platform(self) -> str | None:
+        return self.format and FORMATS[self.format].platform
 
 
 LIMITS = read_rows("budgets.csv", Limit)  # of one name, the one for the latest iOS is first
@@ -64,6 +68,10 @@ class Budget:
         return next(limit for limit in named if ios is None or limit.from_ios <= ios)
 
     def require_usable(self, format: Format) -> None:
+        limit = self.limit()
+        if limit and limit.platform == "Android" and format.platform != "Android":
+            what = f"{format.title} does not run in {limit.owner}"
+            raise GptlabError(f"{what}: choose an iPhone's budget, or convert it for ExecuTorch.")
         if self.compute_units and not format.has_compute_units:
             raise GptlabError(f"compute_units is for Core ML, not {format.title}: leave it unset.")
         if self.lexicon_bytes and not format.has_swift:

@@ -15,6 +15,7 @@ from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
 from gptlab.fit.subject import Subject
+from gptlab.fit.words import how
 from gptlab.formats import LoadOptions
 from gptlab.formats.base import Choice
 from gptlab.measurement.quality import Quality, score
@@ -59,6 +60,9 @@ class Candidate:
             return math.inf, self.fit.grade, self.fit.low_mb
         answer_ms = (self.run.first_word_ms or math.inf) + NEW_TOKENS * (self.run.predict_ms or 0)
         return *self.promise, answer_ms
+
+    def __str__(self) -> str:
+        return how(self.request)
 
 
 @dataclass(frozen=True)

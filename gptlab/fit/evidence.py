@@ -62,7 +62,8 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
         elif stated.lengths == package.lengths or isinstance(stated.shape, str):
             differences = stated.differences(package)
             is_of_another = any(not stated.differences(other) for other in others)
-            if not (differences and is_of_another):
+            names_another = "model" in differences and any(map(stated.has_model_of, others))
+            if not (differences and is_of_another) and not names_another:
                 reading = Evidence(run, Weight.NONE, "", differences, is_of_another)
                 weight, doubt = _weigh(reading, subject, compute_units)
                 found.append(replace(reading, weight=weight, doubt=doubt))

@@ -205,7 +205,11 @@ def _rule(fit: Fit) -> Iterator[str]:
         whose = f"all by one team, {teams[0]}" if len(teams) == 1 else f"by {len(teams)} teams"
         yield f"The high end is planned for {package_class.title}, to cover {counted}, {whose}."
         if fit.is_cpu_recipe:
-            yield "The CPU recipe is iOS 18, fp32, and weights as they are or in 8-bit blocks."
+            yield (
+                "The CPU recipe is iOS 18, fp32, and weights as they are or in 8-bit blocks. In it,"
+                " a short range has not spiked. Only a part of the weights was charged, so the"
+                " meter has that part, and three times the activations."
+            )
             if fit.is_far_larger:
                 yield "This model is over twice the size of any of those, so all its weights count."
     if fit.compute_units == CPU:

@@ -71,7 +71,7 @@ class Identity:
     def differences(self, other: "Identity", ignoring: str = "") -> Differences:
         """The things that both state, and on which they disagree."""
         pairs: Differences = {"shape": (self.shape, other.shape)}
-        if self.model and other.model and not (self._names(other) or other._names(self)):
+        if self.model and other.model and not self.has_model_of(other):
             pairs["model"] = self.model, other.model
         if self.size and other.size:
             pairs["size"] = self.size, other.size
@@ -87,6 +87,9 @@ class Identity:
         if not (isinstance(self.shape, Shape) and isinstance(other.shape, type(self.shape))):
             return False
         return self.shape.longest < other.shape.longest and not self.differences(other, "shape")
+
+    def has_model_of(self, other: "Identity") -> bool:
+        return self._names(other) or other._names(self)
 
     def _names(self, other: "Identity") -> bool:
         """People leave out a model's owner on the hub, or give only the family of a random one."""

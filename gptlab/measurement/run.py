@@ -86,6 +86,7 @@ class Run:
     digest: str | None = None  # of the package at `path`
     is_lower_bound: bool = False  # as a cell such as ">48" says
     number: int | None = None  # in the explorer, where it decides the run's colour
+    sheet: str | None = None  # the name of the file that the explorer took a reading from
     resized_from: AnyFamily | None = None  # the model whose tokenizer it is meant to have
 
     @cached_property

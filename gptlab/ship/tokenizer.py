@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from gptlab import files
 from gptlab.errors import GptlabError
@@ -63,9 +63,9 @@ def write_search(
     folder, words = draft / FOR_SWIFT, suggesting.words
     pieces = zip(vocabulary.pieces.keys, vocabulary.pieces.tokens, strict=True)
     tables = string_table("pieces", pieces) | suggesting.blocking.tables()
-    save_file(tables, folder / "pieces.safetensors")
+    (folder / "pieces.safetensors").write_bytes(save(tables))
     if words:
-        save_file(words.arrays(vocabulary), draft / LEXICON)
+        (draft / LEXICON).write_bytes(save(words.arrays(vocabulary)))
     if language:
         (folder / "DICTIONARY_LICENSE.txt").write_text(dictionary.licence(), encoding="utf-8")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 from tokenizers import Tokenizer
 
 from gptlab.text.tables import read_strings, string_table
@@ -57,7 +57,7 @@ def write(backend: Tokenizer, path: Path) -> None:
     for name, spell in (("raw", str), ("normalized", normalize)):
         found = (token for token in added if token["normalized"] == (name == "normalized"))
         tables |= string_table(name, sorted((spell(t["content"]).encode(), t["id"]) for t in found))
-    save_file(tables, path)
+    path.write_bytes(save(tables))
 
 
 def read(path: Path) -> Tokenizer:

@@ -195,10 +195,10 @@ def test_the_viewer_filters_a_plain_logcat_by_the_apps_name_and_chooses_the_app(
     viewer = gl.read_log("made_up_iphone.log").viewer()
     upload(viewer, "a.txt", logcat(START, *steps, OTHER_KILL, DIED))
     viewer._filter.value = APP
-    assert viewer._app.value == APP and "Showing 22 of 43" in str(viewer._shown[2])
+    assert viewer._app.value == APP and "Showing 22 of 43" in str(viewer._page()[2])
     viewer._app.value = "org.example.game"
     assert codes(viewer.log) == ["memory-kill", "other-kills"]
-    assert "killed org.example.game" in str(viewer._shown[0])
+    assert "killed org.example.game" in str(viewer._page()[0])
 
 
 def test_uploaded_readings_add_up_and_show_their_notes():
@@ -206,7 +206,7 @@ def test_uploaded_readings_add_up_and_show_their_notes():
     upload(viewer, "a.csv", "shape,Memory (MB)\nstatic 8,30")
     upload(viewer, "a.csv", f"shape,peak (MB),note\nstatic 16,40,{MARKUP}")
     assert [run.shape for run in viewer.study.runs] == ["static 8", "static 16"]
-    notes = viewer._shown[-1]["text/html"]
+    notes = viewer._page()[-1]["text/html"]
     assert "is taken as the settled memory" in notes and "&lt;img" in notes and "<img" not in notes
 
 

@@ -22,11 +22,11 @@ def test_the_viewer_searches_categories_and_pages_through_the_results():
     viewer = gl.read_log(text).viewer()
     viewer._filter.value = "TOKENS"
     viewer._number.value = 3
-    table = str(viewer._shown[2])
+    table = str(viewer._page()[2])
     assert "Showing 50 of 900" in table and "Page 3 of 3" in table
     assert "step 899." in table and "step 1." not in table
     viewer._filter.value = "step 2."
-    assert viewer._number.value == 1 and "Showing 1 of 900" in str(viewer._shown[2])
+    assert viewer._number.value == 1 and "Showing 1 of 900" in str(viewer._page()[2])
 
 
 @pytest.mark.thorough
@@ -44,7 +44,7 @@ def test_a_large_upload_is_read_or_refused_with_the_limit(monkeypatch):
 def test_lab_lets_such_an_upload_through_its_websocket(tmp_path, monkeypatch):
     command = []
     monkeypatch.setattr("os.execv", lambda _, arguments: command.extend(arguments))
-    cli.lab(str(tmp_path), [])
+    cli.main(["lab", str(tmp_path)])
     server = ServerApp()
     server.parse_command_line([flag for flag in command if flag.startswith("--ServerApp.")])
     assert server.tornado_settings["websocket_max_message_size"] > logs.LIMIT_MB * MB

@@ -51,7 +51,7 @@ def test_it_prefers_what_an_iphone_has_run_and_names_its_target_and_processor():
     assert table.runtime.notna().sum() == 1  # the others could not win
     elsewhere = gl.advise(TINY, 48, 8, compute_units="CPU_AND_NE")
     assert (str(elsewhere.choice), elsewhere.compute_units) == (
-        "static 8, fp16, last logits",
+        "static 8, iOS15, fp16, last logits",
         "CPU_AND_NE",
     )
 

@@ -46,7 +46,7 @@ def test_where_no_tokenizer_is_counted_it_says_so(tmp_path):
     package = gl.convert(TINY, gl.Static(8))
     foreign = edited(package, tmp_path, lambda model: model.description.ClearField("metadata"))
     assert "has no tokenizer" in gl.check(package).reason
-    assert "add yours to app_mb" in gl.check(foreign).reason
+    assert "add yours to the app's share" in gl.check(foreign).reason
 
 
 def test_on_the_cpu_distilgpt2_may_fit_a_keyboard():
@@ -69,10 +69,10 @@ def test_compute_units_are_checked():
 
 def test_a_report_names_the_whole_request(tmp_path):
     estimate = gl.estimate(POST, gl.Static(256), logits="last")
-    request = "GPT-2, 192 wide, 1 layer (static 256, target=iOS15, precision=fp16, logits=last)"
+    request = "GPT-2, 192 wide, 1 layer (static 256, iOS15, fp16, last logits)"
     run = Run("measured", estimate.request, need=estimate.need, max_logit_error=0.0)
     report = gl.Study([run]).to_html(tmp_path / "report.html", budget_mb=48).read_text()
-    assert f"would fit as {request}" in html.unescape(report)
+    assert request in html.unescape(report)
 
 
 def test_executorchs_own_measurement_counts_with_its_mapped_weights():

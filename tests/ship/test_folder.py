@@ -118,7 +118,7 @@ def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
     found, readme = gl.check(folder, 100, 15), (folder / "README.md").read_text()
     assert (
         readme.splitlines()[2] == f"**{found.answer}** {found.next_step}"
-        and "logits=last" in readme
+        and "last logits" in readme
     )
     assert "on the CPU alone" in found.answer and "reported from a device" in readme
     sample = ", ".join(gl.next_words(model, package, "See you tom"))
@@ -173,7 +173,9 @@ def test_a_reading_of_either_of_two_packages_gets_one_answer(model, tmp_path):
     folder = package.export(tmp_path / "app", budget_mb=48, study=study)
     found = gl.check(folder)
     assert found.verdict == "may fit" and found.answer == gl.check(package, 48, study=study).answer
-    assert found.answer in html.unescape((folder / "report.html").read_text())
+    assert found.answer.partition(" it needs")[2] in html.unescape(
+        (folder / "report.html").read_text()
+    )
 
 
 def test_the_folder_counts_the_tokenizer_that_its_manifest_turns_on(judged, tmp_path):

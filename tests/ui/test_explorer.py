@@ -105,8 +105,8 @@ def test_the_meters_parts_add_up_to_the_high_end(explorer):
 
 
 def test_the_posts_readings_count_for_its_packages_alone(explorer):
-    shown = choose(explorer, strategy="range")
-    assert gl.check(gl.estimate(POST, POST_SHAPES[1]), study=explorer.study).low_mb == 267
+    shown, posts = choose(explorer, strategy="range"), gl.read_readings("post_readings.csv")
+    assert gl.check(gl.estimate(POST, POST_SHAPES[1]), study=posts).low_mb == 267
     assert "Does not fit" in shown and "227.0 MB was reported" in shown
     assert "was reported" not in choose(explorer, n_layer=2)
 
@@ -116,9 +116,9 @@ def test_a_place_sets_the_budget_the_apps_share_and_the_format(explorer):
     assert (found(explorer).limit.mb, found(explorer).budget.app_mb) == (2048, 200)
     options = explorer._form.request.options
     assert (options.format, options.kv_cache, options.weights) == ("executorch", True, None)
-    assert "Weights cannot be “A 4-bit palette”" in status(explorer)
+    assert "KV cache is now “On”, and Weights is now “Not compressed”" in status(explorer)
     choose(explorer, place="widget")
-    assert (found(explorer).limit.mb, explorer._form.format.name) == (30, "coreml")
+    assert (found(explorer).limit.mb, explorer._form["weights"]) == (30, "palette4")
     choose(explorer, place="")
     assert (found(explorer).budget.asked, found(explorer).budget.app_mb) == (30, 10)
     choose(explorer, place="keyboard", app_mb="0")
@@ -213,6 +213,7 @@ def test_every_width_has_heads_that_suit_it(explorer, preset):
         ({"strategy": "buckets", "lengths": "16, 10,240"}, "unclear"),
         ({"strategy": "range", "default": "600"}, "at most 64"),
         ({"vocab_size": 20}, "outside the vocabulary"),
+        ({"preset": "EleutherAI/pythia-31m", "n_embd": 100}, "No number of heads"),
         ({"budget": "watch"}, "is unknown"),
         ({"app_mb": "lots"}, "a number of MB"),
         ({"app_mb": "-1"}, "The app's share"),
@@ -230,7 +231,6 @@ def test_a_list_of_lengths_needs_no_spaces(explorer):
 
 def test_runs_pile_up_keep_their_colours_and_are_never_lost_or_doubled(tmp_path):
     explorer = gl.Explorer(path := tmp_path / "explorer.json")
-    assert set(explorer.study.table().source) == {"reported"}
     shown = small(explorer, preset=LLAMA, ids="1 2", length=8)
     asyncio.run(explorer.run([gl.Static(4), gl.Static(8)]))
     before = colours(explorer)
@@ -253,7 +253,7 @@ def test_runs_pile_up_keep_their_colours_and_are_never_lost_or_doubled(tmp_path)
     for _ in range(2):
         asyncio.run(explorer.run())
     assert [run.prompt for run in gl.Study.load(path).runs] == ["1 2", "1 2", "3 4"]
-    explorer._runs.click("show 1")
+    explorer._runs.click(f"show {explorer.study.runs[1].number}")
     assert (explorer._form.shape, explorer._form.prompt) == (gl.Static(4), "1 2")
 
     lines = re.search("<pre.*?>(.*)</pre>", explorer._page()[-1]["text/html"], re.S)[1]
@@ -342,6 +342,11 @@ def test_a_folder_of_a_checkpoint_packages_and_readings(explorer, tmp_path):
     assert other_run.max_logit_error is None and "does not match mine" in status(explorer)
     explorer._runs.click("show 0")
     assert found(explorer).verdict == "does not fit" and "300.0 MB" in text_of(explorer._runs)
+    (tmp_path / "work/c.csv").write_text("shape,load peak,predict peak\n32,3,2\n")
+    asyncio.run(explorer.run("work/c.csv"))
+    assert found(explorer).verdict == "fits" and "Undo brings back" in status(explorer)
+    assert "does not run in an app on a 4 GB" in choose(explorer, place="android 4 GB")
+    assert str(tmp_path) not in explorer.to_html("report.html").read_text()
     shutil.rmtree(tmp_path / "work")
     explorer._run.click()
     assert "Failed" in status(explorer) and len(explorer._kept.runs) == 3
@@ -409,3 +414,26 @@ def test_a_change_is_not_lost_while_a_job_redraws(explorer, monkeypatch, method)
     choose(explorer, budget="123")
     thread.join()
     assert "the budget is 123 MB" in text_of(explorer._verdict)
+
+
+def test_a_slow_job_leaves_alone_what_the_user_has_chosen_meanwhile(explorer, tmp_path):
+    checkpoint(tmp_path / "mine", "gpt2")
+    asyncio.run(explorer.run([gl.Static(4)], "mine"))
+    assert shapes(explorer) == ["static 4"]
+    suggesting = explorer._actions.suggest()
+    shown = choose(explorer, preset=DISTILGPT2)
+    suggesting.result()
+    assert text_of(explorer._verdict) == shown and "have changed since" in status(explorer)
+
+
+def test_a_model_that_shortens_the_length_says_so(explorer):
+    choose(explorer, preset=SMOLLM2, length=4096)
+    choose(explorer, preset=DISTILGPT2)
+    assert "Length is now “1024”" in status(explorer)
+
+
+def test_choosing_a_run_sets_even_an_option_that_no_menu_had(tmp_path):
+    gl.compare(TINY, [gl.Static(8)], kv_cache=True, prefill=3).save(tmp_path / "study.json")
+    explorer = gl.Explorer(tmp_path / "study.json")
+    explorer._runs.click("show 0")
+    assert explorer._form.request == explorer.study.runs[0].request

@@ -177,6 +177,12 @@ def test_a_change_can_be_made_by_keyboard(page):
     page.keyboard.press("Space")
     expect(page.get_by_label("Length", exact=True)).to_have_value("512")
     expect(control(page, "range 1-512")).to_be_focused()
+    cells = page.locator(".jp-Cell").count()
+    page.get_by_label("Shape", exact=True).focus()
+    for key in ("d", "d", "ArrowUp"):  # the notebook's own keys
+        page.keyboard.press(key)
+    expect(page.get_by_label("Shape", exact=True)).to_have_value("Static: one length")
+    assert page.locator(".jp-Cell").count() == cells
 
 
 def test_a_cell_of_the_grid_sets_the_controls(page):
@@ -320,6 +326,7 @@ def test_a_failed_run_says_so_and_why(page, tmp_path):
 
 
 def test_a_package_that_coremltools_made_comes_in_with_its_readings(page, tmp_path):
+    """Its output has the name that coremltools made up."""
     module = torch.nn.Sequential(torch.nn.Embedding(50, 8), torch.nn.Linear(8, 50))
     converted(module, torch.zeros(1, 12, dtype=torch.int32), tmp_path / "theirs.mlpackage")
     zipped = shutil.make_archive(tmp_path / "theirs", "zip", tmp_path, "theirs.mlpackage")

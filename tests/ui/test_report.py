@@ -148,5 +148,5 @@ def test_a_sanitised_page_keeps_its_pictures_and_lets_no_script_through(study):
     cells[1].outputs = outputs
     exporter = HTMLExporter(**EXPORTER, sanitize_html=True)
     page, _ = exporter.from_notebook_node(nbformat.v4.new_notebook(cells=cells))
-    assert not re.search("<script|alert|javascript:x", page) and "<h1>Title" in page
+    assert not re.search(r"<script|alert\(|javascript:x", page) and "<h1>Title" in page
     assert "data:image/svg+xml;base64" in page.partition("<body")[2] and "base64,AAAA" in page

@@ -71,6 +71,7 @@ class Actions:
             raise GptlabError("Press Run to load this package.")
         else:
             subject = Subject.of(estimate_request(form.request)).with_tokenizer_of(form.base)
+        form.budget.require_usable(subject.format)
         others = [subject.identity] if subject.request else []
         return explain(subject, self.evidence(*others), form.budget)
 
@@ -90,31 +91,32 @@ class Actions:
     def apply(self, change: Change) -> None:
         """A trained model's vocabulary is trimmed, where a random one's is only set."""
         form, request = self.form, change.request
+        current = self.verdict().subject.request
+        if request and current and request.has_random_weights and current.model.checkpoint:
+            work = partial(self._trim, current.language_model, change, form.edits)
+            self.background.start(work, stages=2)
+            return
+        if request and request != current:
+            if form.package:
+                form.start_from(request.language_model)
+            form.adopt(request)
+        form.fill({"compute_units": change.budget.compute_units})
 
-        def adopt(model: Model | None) -> None:
-            if request and model:
-                if form.package:
-                    form.start_from(model)
-                form.adopt(structs.replace(request, model=model))
-            form.fill({"compute_units": change.budget.compute_units})
-
-        def trim() -> str:
-            assert request
-            source = form["corpus"].strip()
-            text = files.absolute(source) if source else prompts.passage()
-            model = own.trimmed(self.reread(trained), text, request.language_model.vocab_size)
-            form.start_from(model)
-            adopt(model)
-            kept = "your text's" if source else "the commonest"
-            more = "" if source else " To keep those of your own text, name its file under More."
-            return f"Kept {kept} tokens, in the new folder {model.title}.{more}"
-
-        trained = form.model
-        if request and request.has_random_weights and trained.checkpoint and not form.package:
-            self.background.start(trim, stages=2)
-        else:
-            is_converted_anew = request and request != self.verdict().subject.request
-            adopt(request.language_model if request and is_converted_anew else None)
+    def _trim(self, trained: Model, change: Change, edits: int) -> str:
+        form, request = self.form, change.request
+        assert request
+        source = form["corpus"].strip()
+        text = files.absolute(source) if source else prompts.passage()
+        model = own.trimmed(self.reread(trained), text, request.language_model.vocab_size)
+        if form.edits != edits:
+            return f"Wrote {model.title}, but the controls have changed since. Add it to use it."
+        form.start_from(model)
+        form.adopt(structs.replace(request, model=model))
+        form.fill({"compute_units": change.budget.compute_units})
+        cost = f"in the new folder {model.title}. Rarer words now take several tokens"
+        if source:
+            return f"Kept your text's tokens, {cost}."
+        return f"Kept the commonest tokens, {cost}: to trim for your own text, name it under More."
 
     # What takes time.
 
@@ -138,9 +140,8 @@ class Actions:
     def _forms_run(self, shapes: Sequence[Shape]) -> partial[str]:
         form = self.form
         options = form.options | {"runtime": form["runtime"], "prompt": form.prompt}
-        return partial(
-            self._run, form.model, shapes, options, form.base if form.is_resized else None
-        )
+        base = form.base if form.is_resized else None
+        return partial(self._run, form.model, shapes, options, base)
 
     def _run(
         self, model: Model, shapes: Sequence[Shape], options: dict[str, Any], base: Any
@@ -153,7 +154,7 @@ class Actions:
             while len(added) in finished:  # They are listed in the order that was asked for.
                 added.append(self.kept.add(finished[len(added)]))
                 self.chosen = added[0].number
-                if self.form.is_untouched:
+                if not self.form.edits:  # then nobody's choices are lost
                     self.show(added[0])
                 self.background.changed()
 
@@ -174,22 +175,21 @@ class Actions:
     def suggest(self) -> Future[None]:
         """Set the controls to the best package for their budget and length, and run it."""
         form = self.form
+        edits = form.edits
         model, budget, length = form.model, form.budget, form.shape.longest
         options: dict[str, Any] = {"target": form["target"] or None, "format": form.format.name}
         options |= {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
 
         def work() -> str:
             assert budget.asked
-            ready = self.reread(model)
-            asked = form.saved()
-            advice = advise(ready, budget.asked, length, **options)
-            if asked != form.saved():
+            advice = advise(self.reread(model), budget.asked, length, **options)
+            if form.edits != edits:
                 return "The controls have changed since: press Suggest again."
             if not advice.choice:
                 return "No better package was found for this model and length."
             form.adopt(advice.choice.request)
             self._forms_run([form.shape])()
-            return f"The controls now have the best package. {advice.reason(advice.choice)}"
+            return f"The controls now have the best package: {advice.choice}. {advice.reason(advice.choice)}"
 
         return self.background.start(work, STAGES * CANDIDATES)
 
@@ -208,12 +208,17 @@ class Actions:
     def _add(self, source: str) -> str:
         form, path = self.form, files.absolute(source)
         if path.suffix.lower() in own.SHEETS:
-            readings = read_readings(path).runs
-            self.kept.add_new(readings)
-            return f"Added the readings in {path.name}."
+            readings = [replace(run, sheet=path.name) for run in read_readings(path).runs]
+            earlier = [run for run in self.kept.runs if run.sheet == path.name]
+            self.kept.remove(earlier)
+            self.kept.add_all(readings)
+            undo = " They replace its earlier ones, which Undo brings back." if earlier else ""
+            return f"Added the readings in {path.name}.{undo}"
         if path.suffix.lower() not in own.PACKAGES:
-            form.start_from(*own.fetch(source))
-            return f"Added {form.base.title}."
+            fetched = own.fetch(source)
+            before = form.labels
+            form.start_from(*fetched)
+            return f"Added {form.base.title}. {form.news_since(before)}"
         prompt = form["text"] if form.takes_text else form["ids"]
         run = own.measured(path, form.model, prompt or None, form["ids"] or None)
         self.show(self.kept.add(run))

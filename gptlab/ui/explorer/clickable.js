@@ -1,5 +1,10 @@
 // The browser's half of `Clickable`. Python writes the HTML, and decides what each button does.
 
+// The notebook takes any key that is not typed into a text box as a command: "d d" deletes the cell.
+document.addEventListener("focusin", ({ target }) => {
+  if (target.matches?.(".gptlab-explorer :not(input)")) target.dataset.lmSuppressShortcuts = "true";
+});
+
 function render({ model, el }) {
   const key = (element) => element?.dataset?.action ?? element?.querySelector("summary")?.textContent;
 
@@ -19,8 +24,6 @@ function render({ model, el }) {
     // The second half of a double click may land on a button that has just moved there.
     if (button && event.detail < 2) model.send(button.dataset.action);
   });
-  // The notebook would take Enter for itself.
-  el.addEventListener("keydown", (event) => event.key === "Enter" && event.stopPropagation());
   model.on("change:value", draw);
   draw();
   return () => model.off("change:value", draw);

@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Iterable
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,13 +25,13 @@ from gptlab.ui.explorer import exporting
 from gptlab.ui.explorer.actions import Actions
 from gptlab.ui.explorer.background import Background
 from gptlab.ui.explorer.controls import Action, Clickable, box, button
-from gptlab.ui.explorer.form import POSTS_MODEL, Form
+from gptlab.ui.explorer.form import Form
 from gptlab.ui.explorer.grid import what_fits
 from gptlab.ui.explorer.kept import Kept
 from gptlab.ui.explorer.panels import Panels, export_panel, own_panel
 from gptlab.ui.live import Live, Slot
 from gptlab.ui.pages import studies
-from gptlab.ui.pages.needs import Meter
+from gptlab.ui.pages.needs import Meter, Row
 from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import drawn
 
@@ -65,13 +66,8 @@ class Explorer(Live):
 
     @property
     def study(self) -> Study:
-        """The runs on screen, with the post's readings if those are of the same model."""
-        runs, form = self._kept.runs, self._form
-        if runs:
-            is_of_post = any(run.model == str(POSTS_MODEL) for run in runs)
-        else:
-            is_of_post = form.base == POSTS_MODEL and not form.is_resized
-        return Study([*runs, *self._actions.posts_readings] if is_of_post else runs)
+        """The runs on screen, with the post's readings of the same packages."""
+        return Study(self._actions.evidence())
 
     async def run(
         self,
@@ -83,10 +79,16 @@ class Explorer(Live):
         A `model` is run with no options, whatever the form says. In place of either, a path is
         added as in *Add your own*.
         """
-        if paths := [each for each in (shapes, model) if isinstance(each, str | os.PathLike)]:
-            job = self._actions.add(paths[0])
+        if isinstance(shapes, str | os.PathLike):
+            await self._wait_for(self._actions.add(shapes))
+        elif isinstance(model, str | os.PathLike):
+            await self._wait_for(self._actions.add(model))
+            if not self._form.package:
+                await self._wait_for(self._actions.run(shapes))
         else:
-            job = self._actions.run(shapes, model)
+            await self._wait_for(self._actions.run(shapes, model))
+
+    async def _wait_for(self, job: Future[None]) -> None:
         try:
             await asyncio.wrap_future(job)
         except asyncio.CancelledError:
@@ -115,6 +117,10 @@ class Explorer(Live):
         self._timer = threading.Timer(SETTLING, self._settle)
         self._meter: Meter | None = None
         self._budget = Budget(None)
+        self._matching: list[Run] = []  # the runs of the package that the controls describe
+        self._rows: list[Row] = []
+        self._overview: list[Bundle] = []
+        self._detail: list[Bundle] = []
         self._drawn: object = None  # the runs and the choice that the plots are of
 
         self._verdict, self._logits = Clickable(self._click), Clickable(self._click)
@@ -141,7 +147,7 @@ class Explorer(Live):
         self._box.add_class("gptlab-explorer")
 
     def _click(self, action: Action) -> None:
-        self._form.is_untouched = False
+        self._form.edits += 1
         self._say("")
         self._background.perform(action)
         self._redraw()
@@ -165,8 +171,10 @@ class Explorer(Live):
     def _show_verdict(self) -> None:
         form = self._form
         meter = problem = None
+        self._matching = []
         try:
             self._budget = form.budget
+            self._matching = self._actions.matching()
             meter = Meter(self._actions.verdict())
             _ = form.prompt
         except GptlabError as error:
@@ -176,7 +184,7 @@ class Explorer(Live):
         actions: dict[str, Action] = {c.label: partial(self._actions.apply, c) for c in changes}
         actions["back"] = partial(form.start_from, form.base)
         self._verdict.show(render("explorer.answer", meter, form, problem), actions)
-        self._run.disabled = bool(self._background.job or (problem and not form.package))
+        self._run.disabled = bool(problem and not form.package)
         can_advise = self._budget.asked and form.format.is_advised and not form.package
         self._suggest.disabled = self._run.disabled or not can_advise
 
@@ -184,7 +192,7 @@ class Explorer(Live):
         """Bring all but the verdict up to date."""
         with self._lock:
             self._background.perform(self._save_form)
-            matching = self._actions.matching() if self._meter else []
+            matching = self._matching
             runs = matching or [run for run in self._kept.runs if run.source == "measured"]
             chosen = [run for run in runs if run.number == self._actions.chosen]
             focus = next(reversed(chosen or runs), None)
@@ -198,6 +206,7 @@ class Explorer(Live):
             self._update_copy()
 
     def _save_form(self) -> None:
+        """A job writes the file at once, so that running the cell again finds this explorer."""
         if (saved := self._form.saved()) != self._saved or self._background.job:
             with self._kept.changing():
                 self._kept.form = self._saved = saved
@@ -231,7 +240,7 @@ class Explorer(Live):
         runtimes = {RUNTIMES[str(run.runtime)].description for run in runs if run.need}
         self._heading.value = render("explorer.curves", sorted(runtimes))
         self._curves.show(drawn(memory.small_curves(runs, focus)) if runs else NOTHING)
-        study = Study(self._actions.evidence())
+        study = self.study
         self._overview = studies.overview(study, focus)
         self._detail = [*studies.detail(study, focus), exporting.reproduction(focus)]
         self._show_details()

@@ -30,6 +30,8 @@ RUNNABLE = {
     for name, kind in RUNTIMES.items()
     if on_macos() or not kind.is_native
 }
+CHUNKS: dict[Any, str] = {"": "One token at a time"}
+CHUNKS |= {size: f"{size} tokens at once" for size in (8, 16, 32, 64, 128)}
 SWITCH = {False: "Off", True: "On"}
 SENTENCE = "The best thing about a small phone is "
 IDS = "4 8 15 16 23 42"
@@ -37,7 +39,6 @@ IDS = "4 8 15 16 23 42"
 
 def make_fields() -> dict[str, Any]:
     targets = {name: name.replace("iOS", "iOS ") for name in TARGETS}
-    chunks = {size: f"{size} tokens at once" for size in (8, 16, 32, 64, 128)}
     return {
         "preset": menu("Model", "The model to start from", {}),
         "place": menu("Goes in", "This sets the budget, the app's share and the format", PLACES),
@@ -63,13 +64,15 @@ def make_fields() -> dict[str, Any]:
             {"all": "For every token", "last": "For the last token"},
         ),
         "kv_cache": menu("KV cache", "Faster generation, for more memory", SWITCH),
-        "prefill": menu("Prefill", "How a prompt is read", {"": "One token at a time"} | chunks),
+        "prefill": menu("Prefill", "How a prompt is read", CHUNKS),
         "precision": menu(
             "Arithmetic",
             "The precision that it computes in",
             {"": "The usual", "fp16": "16 bits", "fp32": "32 bits"},
         ),
-        "target": menu("Oldest iOS", "The oldest to run on", {"": "As old as works"} | targets),
+        "target": menu(
+            "Oldest iOS", "The oldest to run on", {"": "What the options need"} | targets
+        ),
         "compute_units": menu(
             "Runs on", "The CPU usually needs the least memory", {"": "what suits it"} | TITLES
         ),

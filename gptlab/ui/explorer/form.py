@@ -21,7 +21,7 @@ from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
 from gptlab.text import prompts
 from gptlab.ui.explorer import sizes
 from gptlab.ui.explorer.controls import box, offer, reveal, with_slider
-from gptlab.ui.explorer.fields import RUNNABLE, WEIGHTS, make_fields
+from gptlab.ui.explorer.fields import CHUNKS, RUNNABLE, WEIGHTS, make_fields
 
 PRESETS = msgspec.convert(read_table("ui/explorer/presets.toml")["model"], list[AnyFamily])
 POSTS_MODEL = PRESETS[0]  # the readings in `post_readings.csv` are of this one
@@ -45,12 +45,15 @@ class Form:
     def __init__(self, changed: Callable[[str], None], lock: threading.RLock) -> None:
         """`changed` is called when the user changes something, with any news for them."""
         self.fields = fields = make_fields()
-        self.is_untouched = True
+        self.edits = 0  # by the user, so that a slow job can tell whether it is still wanted
         self._changed = changed
         self._lock = lock
         self._is_adjusting = False
         self._choices: dict[str, Model | None] = {}  # a package has no model, and its path as key
         self._wordless: set[str] = set()  # the checkpoints that have no tokenizer
+        self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
+        self._set_aside: dict[str, dict[str, Any]] = {}  # the options for each platform
+        self.base: Model = POSTS_MODEL
         self._rows = fields | {
             "own": box("pair", [fields["budget"], fields["app_mb"]]).add_class("gptlab-wide"),
             "vocabulary": box("pair", [fields["vocab_size"], fields["n_head"]]),
@@ -79,12 +82,16 @@ class Form:
         return self.model_at(self["n_embd"], self["n_layer"])
 
     def model_at(self, width: int, layers: int) -> Model:
+        if not sizes.heads_for(self.base.decoder, width):
+            raise GptlabError(f"No number of heads suits a width of {width}: try a multiple of 16.")
         inner = _number(self["n_inner"], "MLP width") or sizes.inner_for(self.base.decoder, width)
         chosen = {"n_embd": width, "n_layer": layers, "vocab_size": self["vocab_size"]}
         return sizes.resized(self.base, chosen | self._heads_at(width) | {"n_inner": inner})
 
     def _heads_at(self, width: int) -> dict[str, int]:
-        heads = sizes.nearest(sizes.heads_for(self.base.decoder, width), self._wanted["n_head"])
+        heads = sizes.nearest(
+            sizes.heads_for(self.base.decoder, width) or [1], self._wanted["n_head"]
+        )
         shared = sizes.nearest(sizes.divisors(heads), self._wanted["n_kv_head"])
         return {"n_head": heads, "n_kv_head": shared}
 
@@ -158,8 +165,8 @@ class Form:
                 mark(_key(base))
             self.fields["length"].max = base.n_positions
             self.fields["n_inner"].value = ""
-            self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
             self._set({name: getattr(base.decoder, name) for name in SIZES})
+            self._give_way("preset")
 
     def choose_package(self, path: str, runtime: str | None) -> None:
         with self._adjusting():
@@ -199,6 +206,8 @@ class Form:
     def _set(self, values: dict[str, Any]) -> None:
         if "weights" in values:  # they may be those of another format
             offer(self.fields["weights"], WEIGHTS, "")
+        if (chunk := values.get("prefill")) and chunk not in CHUNKS:
+            offer(self.fields["prefill"], CHUNKS | {chunk: f"{chunk} tokens at once"}, "")
         for name in values.keys() & self.fields.keys():
             field, value = self.fields[name], "" if values[name] is None else values[name]
             if name in HEADS:
@@ -228,7 +237,7 @@ class Form:
             self.fill(values)
             if saved.get("package"):
                 self.choose_package(str(saved["package"]), self["runtime"])
-            self.is_untouched = False
+            self.edits += 1
 
     # These methods keep the form consistent.
 
@@ -236,11 +245,23 @@ class Form:
         with self._lock:
             if self._is_adjusting:
                 return
-            self.is_untouched = False
+            self.edits += 1
             with self._adjusting():
+                before = self.labels
                 self._follow(name)
-                news = self._give_way(name)
-            self._changed(news)
+                self._give_way(name)
+            self._changed(self.news_since(before))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What the controls say that may have to change with another."""
+        fields = (self.fields[name] for name in (*OPTIONS, "length"))
+        return {field.description: getattr(field, "label", field.value) for field in fields}
+
+    def news_since(self, before: dict[str, str]) -> str:
+        changed = {name: now for name, now in self.labels.items() if now != before[name]}
+        news = [f"{name} is now “{now}”" for name, now in changed.items()]
+        return f"To go with that, {', and '.join(news)}." if news else ""
 
     def _follow(self, name: str) -> None:
         """Set what goes with the user's new choice."""
@@ -254,31 +275,32 @@ class Form:
             self._set({"budget": self["place"], "app_mb": None})
             limit = Budget.of(self["place"]).limit()
             assert limit and limit.format
-            format = FORMATS[limit.format]
-            if format.platform != self.format.platform and not self.package:
-                options = format.choices(self["length"])[-1].options
-                self._set({"kv_cache": False, **options, "runtime": _runtime_of(format)})
+            if limit.platform != self.format.platform and not self.package:
+                self._change_platform(FORMATS[limit.format])
         elif name == "place" and (limit := Budget.of(self["budget"]).limit()):
             self._set({"budget": f"{limit.mb:g}", "app_mb": self["app_mb"] or f"{limit.app_mb:g}"})
 
-    def _give_way(self, latest: str) -> str:
-        """The latest choice wins. Reset each option that does not go with it, and say which."""
+    def _change_platform(self, format: Format) -> None:
+        """The options wait, in case the user comes back to their platform."""
+        left = {name: self[name] for name in (*OPTIONS, "prefill", "runtime")}
+        self._set_aside[self.format.platform] = left
+        usual = {"strategy": "static", "kv_cache": False, "runtime": _runtime_of(format)}
+        usual |= format.choices(self["length"])[-1].options
+        self._set(self._set_aside.get(format.platform, usual))
+
+    def _give_way(self, latest: str) -> None:
+        """The latest choice wins: each option that does not go with it is reset."""
         try:
             make_request(self.model, self.shape)
         except GptlabError:  # no option is to blame
-            return ""
+            return
         kept: list[str] = []
-        news = []
         for name in sorted(OPTIONS, key=lambda name: name != latest):
             try:
                 self._request([*kept, name])
                 kept.append(name)
             except GptlabError:
-                field = self.fields[name]
-                news.append(f"{field.description} cannot be “{field.label}” with these choices,")
-                field.index = 0
-                news.append(f"so it is now “{field.label}”.")
-        return " ".join(news)
+                self.fields[name].index = 0
 
     @contextmanager
     def _adjusting(self) -> Iterator[None]:
@@ -295,7 +317,7 @@ class Form:
     def _offer_what_applies(self) -> None:
         fields, width = self.fields, self["n_embd"]
         heads = self._heads_at(width)
-        counts = sizes.heads_for(self.base.decoder, width), sizes.divisors(heads["n_head"])
+        counts = sizes.heads_for(self.base.decoder, width) or [1], sizes.divisors(heads["n_head"])
         for name, choices in zip(HEADS, counts, strict=True):
             offer(fields[name], {count: str(count) for count in choices}, heads[name])
         kinds = {kind: WEIGHTS[kind] for kind in ("", *self.format.compressions)}

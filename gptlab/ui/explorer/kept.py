@@ -27,16 +27,18 @@ class Kept:
     def read(self) -> None:
         if self.path and not files.is_empty(self.path):
             saved = read_file(self.path)
-            self.runs = _numbered(saved.runs)
+            self.runs = _numbered(saved.runs, [])
             self.removed = saved.removed
             self.form = saved.form or {}
+        elif self.path:  # the user has deleted it
+            self.removed = []
 
     @contextmanager
     def changing(self) -> Iterator[None]:
         with self._lock:
             self.read()  # another kernel may have added to the file
             yield
-            self.runs = _numbered(self.runs)
+            self.runs = _numbered(self.runs, self.removed[-1] if self.removed else [])
             if self.path:
                 removed = [list(map(as_saved, runs)) for runs in self.removed]
                 write_file(self.runs, self.path, {"form": self.form, "removed": removed})
@@ -52,7 +54,7 @@ class Kept:
                 self.runs.append(run)
         return self.runs[place]
 
-    def add_new(self, runs: Sequence[Run]) -> None:
+    def add_all(self, runs: Sequence[Run]) -> None:
         with self.changing():
             self._extend(runs)
 
@@ -75,13 +77,13 @@ def _repeats(run: Run, earlier: Run) -> bool:
     """Two readings of one package may differ, and then both count."""
     if run.source == "reported":
         return replace(run, number=earlier.number) == earlier
-    fields = ("source", "runtime", "length", "prompt", "path")
+    fields = ("source", "runtime", "length", "prompt", "digest")
     is_alike = all(getattr(run, name) == getattr(earlier, name) for name in fields)
     return is_alike and not run.identity.differences(earlier.identity)
 
 
-def _numbered(runs: list[Run]) -> list[Run]:
-    taken = {run.number for run in runs}
+def _numbered(runs: list[Run], may_return: list[Run]) -> list[Run]:
+    taken = {run.number for run in [*runs, *may_return]}
     free = (number for number in itertools.count() if number not in taken)
     found: dict[int | None, Run] = {}
     for run in runs:

@@ -79,15 +79,16 @@ def _fetch_here(source: str) -> tuple[Model, bool]:
 
 def measured(path: Path, model: Model, prompt: str | None, ids: str | None) -> Run:
     """Run a package, and check it against `model` if it may have been made from that."""
-    vocab_size = open_package(path).layout.vocab_size
+    layout = open_package(path).layout
+    takes_tokens = layout.tokens and layout.logits
     note = None
-    if model.checkpoint and vocab_size == model.vocab_size:
+    if takes_tokens and model.checkpoint and layout.vocab_size in (None, model.vocab_size):
         (run,) = measure(path, prompt=prompt, model=model).runs
         if not run.error:
-            return replace(run, prompt=prompt)
-        note = f"It does not match {model.title}, so it is unverified. {run.error}"
-    (run,) = measure(path, prompt=ids if vocab_size else None).runs
-    return replace(run, note=note or run.note)
+            return replace(run, prompt=prompt, note=f"It matches {model.title}.")
+        note = f"It does not match {model.title}, so it is unverified. {run.failure}"
+    (run,) = measure(path, prompt=ids if takes_tokens else None).runs
+    return run if run.error or not note else replace(run, note=note)
 
 
 def trimmed(model: Model, text: str | Path, vocab_size: int) -> Model:

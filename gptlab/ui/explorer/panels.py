@@ -84,7 +84,7 @@ def export_panel(actions: Actions, to_html: Callable[[Path], object]) -> widgets
             ready = structs.replace(request, model=actions.reread(request.language_model))
             warnings = exporting.write_folder(ready, folder, budget, evidence)
             code.value = render("explorer.exported", exporting.folder_code(ready, shown, budget))
-            return f"Wrote the folder {shown}. Its README says how to add it to an app. {warnings}"
+            return f"Wrote the folder {shown} beside this notebook. See its README. {warnings}"
 
         background.start(work, stages=5)
 
@@ -94,7 +94,7 @@ def export_panel(actions: Actions, to_html: Callable[[Path], object]) -> widgets
         def work() -> str:
             to_html(path)
             code.value = render("explorer.exported", call("explorer.to_html", [literal(shown)], {}))
-            return f"Wrote the report {shown}."
+            return f"Wrote the report {shown} beside this notebook."
 
         background.start(work, stages=1)
 

@@ -11,7 +11,7 @@ def heads_for(decoder: Decoder, width: int) -> list[int]:
     found = {count for count in range(1, MOST_HEADS + 1) if width % (step * count) == 0}
     if width == decoder.n_embd:
         found.add(decoder.n_head)
-    return sorted(found) or [1]
+    return sorted(found)
 
 
 def divisors(heads: int) -> list[int]:

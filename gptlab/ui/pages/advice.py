@@ -7,7 +7,6 @@ import pandas as pd
 from gptlab import views
 from gptlab.fit.advice import Advice
 from gptlab.fit.check import Verdict
-from gptlab.fit.words import how
 from gptlab.keyboard.keystrokes import Keystrokes
 from gptlab.measurement.quality import Qualities
 from gptlab.measurement.study import Study
@@ -31,7 +30,7 @@ def page(advice: Advice) -> list[Bundle]:
 
 
 def _candidates(advice: Advice) -> Bundle:
-    rows = [Row(how(each.request), each.fit, each.run) for each in advice.candidates]
+    rows = [Row(str(each), each.fit, each.run) for each in advice.candidates]
     columns = ["package", "download_mb", "first_word_ms", "predict_ms", "top3_agreement", "reason"]
     reasons = advice.table().assign(package=[row.name for row in rows])[columns]
     return block("studies.candidates", advice, rows, table(reasons))

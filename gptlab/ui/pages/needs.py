@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gptlab.files import megabytes
 from gptlab.fit import words
 from gptlab.fit.check import Verdict
+from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import Fit
 from gptlab.measurement.run import Run
 
@@ -70,8 +71,8 @@ class Row:
 
     def peak(self, source: str) -> str:
         """The run's own, or else the highest reading that speaks for its package."""
-        evidence = [each.run for each in self.fit.evidence if each.weight] if self.fit else []
-        runs = [self.run, *evidence]
+        evidence = self.fit.evidence if self.fit else []
+        runs = [self.run, *(each.run for each in evidence if each.weight > Weight.RAISES)]
         if not (run := next((each for each in runs if each and each.source == source), None)):
             return ""
         if run.error or run.peak is None:

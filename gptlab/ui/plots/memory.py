@@ -39,7 +39,7 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         peak = peaks[place]
         text = _label(peak, run.coarse)
         legend = {"name": f"{name}: peak {text} MB", "legendgroup": name}
-        line = line_style(run.number or 0 if len(numbers) == len(shown) else place)
+        line = line_style((run.number or 0) if len(numbers) == len(shown) else place)
         colour = line["color"]
         made.draw("curve", x=x, y=y, customdata=ms, line=line, **legend)
         marker = {"color": colour, "symbol": "x" if run.error else "diamond"}
@@ -58,8 +58,9 @@ def small_curves(runs: Sequence[Run], focus: Run | None) -> Figure:
     """For the explorer, whose list of runs is the legend."""
     made = curves(runs).update_layout(title=None, showlegend=False, height=165, margin_t=18)
     made.update_layout(font_size=12, margin_b=0, yaxis_title="MB")
-    for run, line in zip(runs, made.data[::2], strict=True):
-        line.line.width = 3 if run == focus else 1.5
+    made.update_traces(text=None)
+    for run, curve in zip(runs, made.data[::2], strict=True):
+        curve.line.width = 3 if run == focus else 1.5
     return made
 
 
