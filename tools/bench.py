@@ -65,7 +65,7 @@ GROUPS: dict[str, list[Side]] = {
     "Keyboard from a hundredth": [(keyboard.keys_saved, "100")],
     "Keyboard, against a search that scans": [(keyboard.a_key, "")],
     "Keyboard, trimming and counting, against their budget": [(keyboard.making, "")],
-    "Answer, against 0.1 s": [(answering.answer, "")],
+    "Answer, against its target": [(answering.answer, "")],
     "Advise for distilgpt2 in 400 MB, against trying all": [(answering.advising, "distilgpt2")],
     "Growth, against ten times the smaller": [(growing.tenfold, "")],
     "Start": [(running.import_time, "coremltools"), (running.import_time, "gptlab")],

@@ -131,14 +131,21 @@ class Search:
         best = self._best(goals[-1]).fit.grade if goals else grade
         if best >= grade:
             return []
-        first = bisect.bisect_left(goals, True, key=lambda goal: self._best(goal).fit.grade <= best)
+
+        def does_as_well(goal: Goal) -> bool:
+            return self._best(goal, best).fit.grade <= best
+
+        first = bisect.bisect_left(goals, True, key=does_as_well)
         return [self._best(goals[first])]
 
-    def _best(self, goal: Goal) -> Change:
+    def _best(self, goal: Goal, enough: int = 0) -> Change:
+        """The search stops at a grade that is good `enough`."""
         found = []
         for choice in goal.choices(self.request):
             if request := next(goal.requests(choice.shape, choice.options), None):
                 found.append(self._change(goal, choice, request))
+                if found[-1].fit.grade <= enough:
+                    break
         return min(found, key=lambda change: change.fit.grade)
 
     def _change(self, goal: Goal, choice: Choice, request: Request) -> Change:

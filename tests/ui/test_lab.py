@@ -14,7 +14,6 @@ from support import TINY, converted, jupyter_server
 
 import gptlab as gl
 
-pytestmark = pytest.mark.slow
 expect.set_options(timeout=40_000)
 
 
@@ -36,6 +35,11 @@ def page(browser, server):
     menu(page, "Run", "Run All Cells")
     expect(page.get_by_text("Done.", exact=True)).to_be_visible()
     return page
+
+
+@pytest.fixture
+def tall(page):
+    page.set_viewport_size({"width": 1280, "height": 4000})
 
 
 def menu(page, title, item):
@@ -194,10 +198,10 @@ def test_a_cell_of_the_grid_sets_the_controls(page):
     expect(verdict(page)).to_contain_text("Fits")
     press(page, "What fits")
     press(page, "static 64")
-    page.set_viewport_size({"width": 1280, "height": 4000})
 
 
-def test_plots_keep_their_height_after_a_visit_to_another_tab(page):
+@pytest.mark.slow
+def test_plots_keep_their_height_after_a_visit_to_another_tab(page, tall):
     before = heights(page)
     for _ in range(2):  # one resize can undo what another did
         with in_another_tab(page):
@@ -205,6 +209,7 @@ def test_plots_keep_their_height_after_a_visit_to_another_tab(page):
         assert heights(page) == before
 
 
+@pytest.mark.slow
 def test_plots_keep_their_height_and_follow_the_width_of_the_window(page):
     before, window = heights(page), page.viewport_size
     for change in ({"height": 3800}, {"width": 1100}, {}):
@@ -231,6 +236,7 @@ def test_jupyterlabs_export_keeps_every_plot_with_its_defaults_or_without(
             assert not re.search("<[a-z]|Plotly", opened.inner_text("body"))
 
 
+@pytest.mark.slow
 def test_after_a_reload_new_runs_are_drawn_and_exported(page, offline, tmp_path):
     menu(page, "File", "Save Notebook")
     expect(page.get_by_text("Saving completed")).to_be_visible()
@@ -245,6 +251,7 @@ def test_after_a_reload_new_runs_are_drawn_and_exported(page, offline, tmp_path)
     assert curves(exported).count() == 5
 
 
+@pytest.mark.slow
 def test_the_controls_and_cleared_runs_outlast_the_kernel(page):
     control(page, "Remove").last.dblclick()
     expect(curves(page)).to_have_count(4)
@@ -263,6 +270,7 @@ def test_the_controls_and_cleared_runs_outlast_the_kernel(page):
     expect(curves(page)).to_have_count(4)
 
 
+@pytest.mark.slow
 def test_without_its_kernel_the_page_says_to_run_the_cell(page):
     note = page.get_by_text("to bring back its controls")
     expect(note).to_be_hidden()
@@ -279,6 +287,7 @@ def test_without_its_kernel_the_page_says_to_run_the_cell(page):
     expect(note).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
     enter(page, "Layers", 12)
     says(page, "15,184,704 random parameters")
@@ -293,10 +302,12 @@ def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
 
 
 @pytest.mark.parametrize("panel", ["More", "What fits", "Add your own", "Export"])
+@pytest.mark.slow
 def test_nothing_is_cut_off_in_a_narrow_window(page, panel):
     window = page.viewport_size
     page.set_viewport_size(window | {"width": 900})
     press(page, panel)
+    page.locator(".gptlab-left .jp-RenderedPlotly").hover()  # a plot that is shown again wakes
     heights(page)
     for each in page.locator(".gptlab-explorer :is(button, select, input, td):visible").all():
         box = each.bounding_box()
@@ -305,6 +316,7 @@ def test_nothing_is_cut_off_in_a_narrow_window(page, panel):
     page.set_viewport_size(window)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_cancelled(page):
     enter(page, "Layers", 37)
     says(page, "26,306,304 random parameters")
@@ -315,6 +327,7 @@ def test_a_run_can_be_cancelled(page):
     assert curves(page).count() == 5
 
 
+@pytest.mark.slow
 def test_a_failed_run_says_so_and_why(page, tmp_path):
     TINY.reference().save_pretrained(tmp_path / "broken")
     (tmp_path / "broken/model.safetensors").write_bytes(b"cut short")
@@ -325,8 +338,8 @@ def test_a_failed_run_says_so_and_why(page, tmp_path):
     says(page, "Failed: Cannot read the weights")
 
 
+@pytest.mark.slow
 def test_a_package_that_coremltools_made_comes_in_with_its_readings(page, tmp_path):
-    """Its output has the name that coremltools made up."""
     module = torch.nn.Sequential(torch.nn.Embedding(50, 8), torch.nn.Linear(8, 50))
     converted(module, torch.zeros(1, 12, dtype=torch.int32), tmp_path / "theirs.mlpackage")
     zipped = shutil.make_archive(tmp_path / "theirs", "zip", tmp_path, "theirs.mlpackage")
@@ -345,6 +358,7 @@ def test_a_package_that_coremltools_made_comes_in_with_its_readings(page, tmp_pa
     press(page, "Add your own")
 
 
+@pytest.mark.slow
 def test_one_click_gives_real_words(page, server, offline, distilgpt2):
     press(page, "Undo")
     page.locator(".gptlab-runs").get_by_role("button", name="static 64").first.click()
@@ -359,6 +373,7 @@ def test_one_click_gives_real_words(page, server, offline, distilgpt2):
     expect(report.locator(".gptlab-token").first).to_have_text("' much'")
 
 
+@pytest.mark.slow
 def test_a_trained_model_goes_from_does_not_fit_to_a_folder(page, server, pythia):
     pick(page, "Model", "pythia-31m (30.5M, trained)")
     says(page, "30,494,720 trained")
@@ -374,6 +389,7 @@ def test_a_trained_model_goes_from_does_not_fit_to_a_folder(page, server, pythia
     assert gl.check(Path(server["root_dir"], "keys")).verdict == "fits"
 
 
+@pytest.mark.slow
 def test_cancel_stops_a_download_that_hangs(browser, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent_hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent_hub.getsockname()[1]}")

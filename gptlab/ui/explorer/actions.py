@@ -189,7 +189,8 @@ class Actions:
                 return "No better package was found for this model and length."
             form.adopt(advice.choice.request)
             self._forms_run([form.shape])()
-            return f"The controls now have the best package: {advice.choice}. {advice.reason(advice.choice)}"
+            reason = advice.reason(advice.choice)
+            return f"The controls now have the best package: {advice.choice}. {reason}"
 
         return self.background.start(work, STAGES * CANDIDATES)
 

@@ -70,9 +70,7 @@ def make_fields() -> dict[str, Any]:
             "The precision that it computes in",
             {"": "The usual", "fp16": "16 bits", "fp32": "32 bits"},
         ),
-        "target": menu(
-            "Oldest iOS", "The oldest to run on", {"": "What the options need"} | targets
-        ),
+        "target": menu("Oldest iOS", "The oldest to run on", {"": "Automatic"} | targets),
         "compute_units": menu(
             "Runs on", "The CPU usually needs the least memory", {"": "what suits it"} | TITLES
         ),
