@@ -145,7 +145,7 @@ def test_a_spoiled_study_table_or_log(name, study, tmp_path, capped):
     def show(data):
         (tmp_path / name).write_bytes(data)
         result = read(tmp_path / name)
-        return studies.page(result) if isinstance(result, gl.Study) else logs.page(result)
+        return studies.evidence(result) if isinstance(result, gl.Study) else logs.page(result)
 
     assert is_taken(show, original)
     outcomes = set()

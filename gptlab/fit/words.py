@@ -207,11 +207,11 @@ def _rule(fit: Fit) -> Iterator[str]:
         if fit.is_cpu_recipe:
             yield (
                 "The CPU recipe is iOS 18, fp32, and weights as they are or in 8-bit blocks. In it,"
-                " a short range has not spiked. Only a part of the weights was charged, so the"
-                " meter has that part, and three times the activations."
+                " a short range has not spiked. iPhones counted only a part of the weights,"
+                " so the high end has that part, and three times the activations."
             )
             if fit.is_far_larger:
-                yield "This model is over twice the size of any of those, so all its weights count."
+                yield "This model is over twice their size, so all its weights count, at 32 bits."
     if fit.compute_units == CPU:
         yield "The low end leaves out the weights, which others report that the CPU does not copy."
     elif fit.compute_units:

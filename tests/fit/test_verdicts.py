@@ -39,7 +39,7 @@ def test_with_the_posts_readings_the_flexible_ones_do_not_fit(packages, tmp_path
     assert [each.verdict for each in found] == wanted
     assert [each.low_mb for each in found[1:]] == [227, 281, 328]
     report = study.to_html(tmp_path / "report.html", budget_mb=60).read_text()
-    assert re.findall(r">(fits|may fit|does not fit)</b>", report)[:4] == wanted
+    assert re.findall(r">(fits|may fit|does not fit)</b></td>", report.lower()) == wanted
     parts = found[3].parts
     assert sum(parts.values()) == pytest.approx(328) and parts["runtime"] > 290
     ends = study.plot("bars", limit_mb=48).data[-1].x

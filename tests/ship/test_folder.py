@@ -124,7 +124,7 @@ def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
     sample = ", ".join(gl.next_words(model, package, "See you tom"))
     assert readme.index(f"it suggests: {sample}") < readme.index("## Add it")
     report = (folder / "report.html").read_text()
-    assert report.index("Fits: on") < report.index("A sample") < report.index("Memory, MB")
+    assert report.index(">Fits<") < report.index("A sample") < report.index("Memory, MB")
     assert "return .cpuOnly" in (folder / "Predictor.swift").read_text()
     assert str(model.checkpoint.folder) not in (folder / "gptlab.json").read_text()
 

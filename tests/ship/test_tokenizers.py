@@ -24,11 +24,11 @@ def test_the_tables_hold_the_whole_tokenizer(kind, tmp_path):
 
 
 def test_damaged_tables_are_refused(tmp_path, monkeypatch):
-    def without_a_merge(tables, path):
-        save_file(tables | {"merges": tables["merges"][::2].copy()}, path)
+    def without_a_merge(tables):
+        return save(tables | {"merges": tables["merges"][::2].copy()})
 
-    save_file = bpe.save_file
-    monkeypatch.setattr(bpe, "save_file", without_a_merge)
+    save = bpe.save
+    monkeypatch.setattr(bpe, "save", without_a_merge)
     with refused("gives wrong ids for 'Once upon"):
         shipping.write(speaking(tmp_path / "model", "qwen"), FORMATS["coreml"], tmp_path)
 

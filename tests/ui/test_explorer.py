@@ -116,7 +116,7 @@ def test_a_place_sets_the_budget_the_apps_share_and_the_format(explorer):
     assert (found(explorer).limit.mb, found(explorer).budget.app_mb) == (2048, 200)
     options = explorer._form.request.options
     assert (options.format, options.kv_cache, options.weights) == ("executorch", True, None)
-    assert "KV cache is now “On”, and Weights is now “Not compressed”" in status(explorer)
+    assert "KV cache is now “On”. Weights is now “Not compressed”" in status(explorer)
     choose(explorer, place="widget")
     assert (found(explorer).limit.mb, explorer._form["weights"]) == (30, "palette4")
     choose(explorer, place="")
@@ -155,8 +155,8 @@ def test_a_cell_of_the_grid_sets_the_controls_to_what_it_shows(explorer, preset)
     choose(explorer, preset=preset, place="share extension")
     panel(explorer, "What fits")
     names = list(explorer._grid.actions)
-    assert len(names) >= 40
-    for name in names[::9]:
+    assert len(names) >= 36
+    for name in names[::7]:
         title = re.search(f'title="{name}: (.*?)"', explorer._grid.value)[1]
         explorer._grid.click(name)
         assert found(explorer).verdict == title
@@ -374,7 +374,7 @@ def test_from_a_budget_that_it_does_not_fit_to_a_folder(explorer, tmp_path):
     export = panel(explorer, "Export")
     for name in ("my_model", "my_model_2"):
         press(export, "Folder for your app")
-        assert f"Wrote the folder {name}." in status(explorer)
+        assert f"Wrote the folder {name} " in status(explorer)
     assert gl.check("my_model").high_mb == pytest.approx(found(explorer).high_mb, abs=0.1)
 
     lines = re.search("<pre.*?>(.*)</pre>", export.children[0].children[-1].value, re.S)[1]

@@ -16,6 +16,13 @@ def answer(_: str) -> list[Figures]:
         model = gl.Llama(2048, layers, 32, 8, 8192, vocab_size=128_000, n_positions=8192)
         options = {"kv_cache": True, "prefill": 32}
         estimates.append(seconds(lambda m=model, o=options: gl.estimate(m, gl.Static(4096), **o)))
+    smollm2 = model_named("SmolLM2")
+    gl.check(gl.estimate(smollm2, gl.Static(8)), None)  # its tokenizer is read once
+    verdicts = []
+    for number, budget in enumerate(["keyboard", 30, 100, 200, 250, 265, 280, 300, 350, 400]):
+        estimate = gl.estimate(smollm2, gl.Static(200 + 100 * number), kv_cache=True, prefill=32)
+        estimate_request.cache_clear()
+        verdicts.append(seconds(lambda e=estimate, b=budget: gl.check(e, b).reason))
     explorer = gl.Explorer()
     fields = explorer._form.fields
     for name, value in {"preset": CHECKPOINTS["SmolLM2"], "length": 2048, "kv_cache": True}.items():
@@ -33,13 +40,6 @@ def answer(_: str) -> list[Figures]:
         toggle = next(each for each in explorer._panels.toggles if each.description == GRID)
         grids.append(seconds(lambda toggle=toggle: setattr(toggle, "value", True)))
         toggle.value = False
-    smollm2 = model_named("SmolLM2")
-    gl.check(gl.estimate(smollm2, gl.Static(8)), None)  # its tokenizer is read once
-    verdicts = []
-    for number, budget in enumerate(["keyboard", 30, 100, 200, 250, 265, 280, 300, 350, 400]):
-        estimate = gl.estimate(smollm2, gl.Static(200 + 100 * number), kv_cache=True, prefill=32)
-        estimate_request.cache_clear()
-        verdicts.append(seconds(lambda e=estimate, b=budget: gl.check(e, b).reason))
     ours = {
         "a verdict with its changes for SmolLM2, s": max(verdicts),
         "estimate of two billion parameters, s": max(estimates),

@@ -148,8 +148,11 @@ class Explorer(Live):
 
     def _click(self, action: Action) -> None:
         self._form.edits += 1
+        before = self._form.labels
         self._say("")
         self._background.perform(action)
+        if news := self._form.news_since(before):
+            self._say(news)
         self._redraw()
 
     def _on_change(self, news: str) -> None:
@@ -232,8 +235,10 @@ class Explorer(Live):
             actions[f"show {run.number}"] = partial(self._actions.show, run)
             actions[f"remove {run.number}"] = partial(kept.remove, [run])
             styles[run.number] = memory.line_style(run.number or 0)
-        markup = render("explorer.runs", self._rows, styles, chosen and chosen.number, kept.removed)
-        self._runs.show(markup, actions)
+        titles = {run.title for run in kept.runs if run.title}
+        only_model = titles.pop() if len(titles) == 1 else ""  # or else each row names its own
+        shown = self._rows, only_model, styles, chosen and chosen.number, kept.removed
+        self._runs.show(render("explorer.runs", *shown), actions)
 
     def _show_plots(self, focus: Run | None) -> None:
         runs = [run for run in self._kept.runs if run.curve][-studies.MOST_DRAWN :]

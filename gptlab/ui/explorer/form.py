@@ -255,13 +255,13 @@ class Form:
     @property
     def labels(self) -> dict[str, str]:
         """What the controls say that may have to change with another."""
-        fields = (self.fields[name] for name in (*OPTIONS, "length"))
+        fields = (self.fields[name] for name in (*OPTIONS, "length", "compute_units"))
         return {field.description: getattr(field, "label", field.value) for field in fields}
 
     def news_since(self, before: dict[str, str]) -> str:
         changed = {name: now for name, now in self.labels.items() if now != before[name]}
         news = [f"{name} is now “{now}”" for name, now in changed.items()]
-        return f"To go with that, {', and '.join(news)}." if news else ""
+        return f"{'. '.join(news)}." if news else ""
 
     def _follow(self, name: str) -> None:
         """Set what goes with the user's new choice."""

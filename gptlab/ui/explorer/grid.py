@@ -12,15 +12,14 @@ from gptlab.fit.budget import Budget
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
 from gptlab.fit.subject import Subject
-from gptlab.formats.base import Choice
 from gptlab.measurement.run import Run
 from gptlab.models import Model
 from gptlab.spec import Request
 from gptlab.ui.explorer.fields import WEIGHTS
 
-WIDTHS = (64, 128, 192, 256, 384, 512, 768)
+WIDTHS = (64, 128, 192, 256, 384, 768)
 LAYERS = (1, 2, 4, 6, 12, 24)
-LENGTHS = (16, 32, 64, 128, 256, 512, 1024, 2048)
+LENGTHS = (16, 32, 64, 128, 256, 1024)
 MARKS = {FITS: "✓", MAY_FIT: "?", DOES_NOT_FIT: "✕", None: ""}  # so that colour is not needed
 
 Candidates = dict[tuple[str, str], list[Request]]  # by the titles of a row and a column
@@ -36,8 +35,8 @@ class Cell:
     @property
     def text(self) -> str:
         fit = self.fit
-        need = f"{fit.low_mb:,.0f}+" if fit.high_mb is None else f"{fit.high_mb:,.0f}"
-        return f"{MARKS[fit.verdict]} {need}"
+        high = "+" if fit.high_mb is None else f"–{fit.high_mb:,.0f}"
+        return f"{MARKS[fit.verdict]} {fit.low_mb:,.0f}{high}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,10 @@ class Grid:
 def what_fits(
     subject: Subject, runs: Sequence[Run], budget: Budget, model_at: Callable[[int, int], Model]
 ) -> Grid:
-    """A trained model's sizes are settled, so its grid is of the ways to convert it."""
+    """A trained model's sizes are settled, so its grid is of compressions and lengths.
+
+    A cell has the best of the way that the controls convert it, and the ways that save memory.
+    """
     chosen = subject.request
     assert chosen
     is_of_sizes = chosen.has_random_weights
@@ -62,14 +64,13 @@ def what_fits(
             fit = min(fits, key=lambda each: (each.grade, each.high_mb or math.inf))
             best = requests[fits.index(fit)]
             name = f"{row}, {column} {'wide' if is_of_sizes else 'tokens'}"
-            cells[row, column] = Cell(name, best, fit, chosen in requests)
+            cells[row, column] = Cell(name, best, fit, best == chosen)
     rows = list(dict.fromkeys(row for row, _ in cells))
     columns = list(dict.fromkeys(column for _, column in cells))
     return Grid(is_of_sizes, rows, columns, cells)
 
 
 def _sizes(chosen: Request, model_at: Callable[[int, int], Model]) -> Candidates:
-    """Each size is converted as the controls say, or else in any way that saves memory."""
     goal = replace(Goal.of(chosen), target=None)
     _, *savers = goal.choices(chosen)
     ways = [chosen, *(list(goal.requests(way.shape, way.options))[-1] for way in savers)]
@@ -87,13 +88,13 @@ def _compressions(chosen: Request) -> Candidates:
     found = {}
     for length in LENGTHS:
         goal = replace(Goal.of(chosen), max_length=length)
-        same, *savers = goal.choices(chosen)
-        rows = {
-            WEIGHTS[kind]: Choice(same.shape, same.options | {"weights": kind or None})
-            for kind in ("", *goal.compressions)
-        }
-        if for_cpu := next((way for way in savers if way.is_for_cpu), None):
-            rows["8 bits, for the CPU"] = for_cpu
-        for row, way in rows.items():
-            found[row, str(length)] = list(goal.requests(way.shape, way.options))
+        ways = goal.choices(chosen)
+        for kind in ("", *goal.format.compressions):
+            # Blocks of 8 bits belong to the CPU's own ways.
+            suited = [way for way in ways if way.is_for_cpu == (kind == "int8-block")]
+            found[WEIGHTS[kind], str(length)] = [
+                request
+                for way in suited
+                for request in goal.requests(way.shape, way.options | {"weights": kind or None})
+            ]
     return found
