@@ -29,6 +29,13 @@ class Slot(widgets.Output):
         self.outputs = () if bundle == NOTHING else (output,)
 
 
+def fill(box: widgets.Box, bundles: list[Bundle]) -> None:
+    """Show each bundle in a slot of its own. A box is given the same number each time."""
+    box.children = box.children or [Slot() for _ in bundles]
+    for slot, bundle in zip(box.children, bundles, strict=True):
+        slot.show(bundle)
+
+
 class Live:
     def __init__(self) -> None:
         self._box = widgets.VBox()

@@ -179,7 +179,7 @@ def test_moving_the_width_away_and_back_gives_the_same_model(explorer):
 
 def test_the_lengths_slider_moves_in_useful_steps(explorer):
     choose(explorer, preset=SMOLLM2)
-    field, slider = explorer._form._rows["length"].children
+    field, slider = explorer._form.layout.rows["length"].children
     lengths = []
     for place in range(slider.min, slider.max + 1):
         slider.value = place
@@ -401,8 +401,8 @@ def test_a_change_is_not_lost_while_a_job_redraws(explorer, monkeypatch, method)
     owner = explorer._actions if method == "verdict" else explorer._form
     original, has_paused = getattr(owner, method), threading.Event()
 
-    def pausing():
-        result = original()
+    def pausing(*arguments):
+        result = original(*arguments)
         if threading.current_thread() is thread:
             has_paused.set()
             time.sleep(0.3)

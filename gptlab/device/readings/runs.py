@@ -27,6 +27,7 @@ from gptlab.measurement.run import Run, figures
 from gptlab.measurement.study import Study
 from gptlab.spec import OPTIONS, shapes
 
+SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx")
 SETTINGS = ("compute_units", *OPTIONS)
 RUN_FIELDS = Run.__dataclass_fields__.keys() - SETTINGS
 LAUNCH_KEY = ("shape", "model", "runtime", "host", "length", "launch", *SETTINGS)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from gptlab import files
-from gptlab.device.readings.runs import read_readings
+from gptlab.device.readings.runs import SHEET_SUFFIXES, read_readings
 from gptlab.errors import GptlabError
 from gptlab.fit.advice import advise
 from gptlab.fit.changes import Change
@@ -62,10 +62,10 @@ class Actions:
         ]
         return [*self.kept.runs, *posts]
 
-    def verdict(self) -> Verdict:
+    def verdict(self, matching: list[Run]) -> Verdict:
         """It starts from an estimate, and a run puts the file's own plan in place of that."""
         form = self.form
-        if planned := [run for run in self.matching() if run.need]:
+        if planned := [run for run in matching if run.need]:
             subject = Subject.of(planned[-1])
         elif form.package:
             raise GptlabError("Press Run to load this package.")
@@ -88,10 +88,10 @@ class Actions:
         if run.prompt:
             form.fill({"text" if form.takes_text else "ids": run.prompt})
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: Change, to: Verdict) -> None:
         """A trained model's vocabulary is trimmed, where a random one's is only set."""
         form, request = self.form, change.request
-        current = self.verdict().subject.request
+        current = to.subject.request
         if request and current and request.has_random_weights and current.model.checkpoint:
             work = partial(self._trim, current.language_model, change, form.edits)
             self.background.start(work, stages=2)
@@ -208,7 +208,7 @@ class Actions:
 
     def _add(self, source: str) -> str:
         form, path = self.form, files.absolute(source)
-        if path.suffix.lower() in own.SHEETS:
+        if path.suffix.lower() in SHEET_SUFFIXES:
             readings = [replace(run, sheet=path.name) for run in read_readings(path).runs]
             earlier = [run for run in self.kept.runs if run.sheet == path.name]
             self.kept.remove(earlier)

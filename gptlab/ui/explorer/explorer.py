@@ -29,7 +29,7 @@ from gptlab.ui.explorer.form import Form
 from gptlab.ui.explorer.grid import what_fits
 from gptlab.ui.explorer.kept import Kept
 from gptlab.ui.explorer.panels import Panels, export_panel, own_panel
-from gptlab.ui.live import Live, Slot
+from gptlab.ui.live import Live, Slot, fill
 from gptlab.ui.pages import studies
 from gptlab.ui.pages.needs import Meter, Row
 from gptlab.ui.plots import memory
@@ -134,14 +134,15 @@ class Explorer(Live):
         help = "Try several packages, and choose the best one that fits"
         self._suggest = button("Suggest", help, partial(background.perform, actions.suggest))
         self._panels = panels = Panels(self._settle)
-        panels.add("More", form.more)
+        panels.add("More", form.layout.more)
         panels.add(GRID, self._grid)
         panels.add("Add your own", own_panel(actions))
         panels.add("Export", export_panel(actions, self.to_html))
 
         buttons = box("buttons", [self._run, self._suggest, *panels.toggles])
         results = widgets.VBox([self._heading, self._curves, self._runs])
-        left = box("left", [form.main, buttons, panels.box, background.box, results], widgets.VBox)
+        controls = [form.layout.main, buttons, panels.box, background.box]
+        left = box("left", [*controls, results], widgets.VBox)
         right = box("right", [self._verdict, self._logits], widgets.VBox)
         self._box.children = [box("columns", [left, right]), self._details]
         self._box.add_class("gptlab-explorer")
@@ -178,14 +179,15 @@ class Explorer(Live):
         try:
             self._budget = form.budget
             self._matching = self._actions.matching()
-            meter = Meter(self._actions.verdict())
+            meter = Meter(self._actions.verdict(self._matching))
             _ = form.prompt
         except GptlabError as error:
             problem = error
         self._meter = meter
-        changes = meter.found.changes if meter else []
-        actions: dict[str, Action] = {c.label: partial(self._actions.apply, c) for c in changes}
-        actions["back"] = partial(form.start_from, form.base)
+        actions: dict[str, Action] = {"back": partial(form.start_from, form.base)}
+        if meter:
+            for change in meter.found.changes:
+                actions[change.label] = partial(self._actions.apply, change, meter.found)
         self._verdict.show(render("explorer.answer", meter, form, problem), actions)
         self._run.disabled = bool(problem and not form.package)
         can_advise = self._budget.asked and form.format.is_advised and not form.package
@@ -252,11 +254,8 @@ class Explorer(Live):
 
     def _show_details(self) -> None:
         """A plot that is drawn while it is folded away gets the wrong width."""
-        inside = self._details.children[0]
         is_open = self._details.selected_index is not None
-        inside.children = inside.children or [Slot() for _ in self._detail]
-        for slot, bundle in zip(inside.children, self._detail, strict=True):
-            slot.show(bundle if is_open else NOTHING)
+        fill(self._details.children[0], [each if is_open else NOTHING for each in self._detail])
 
     def _page(self) -> list[Bundle]:
         return [block("studies.answer", self._meter, self._rows), *self._overview, *self._detail]

@@ -1,6 +1,5 @@
 """The explorer's form: widgets in, and a request and a budget out."""
 
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 from traitlets import TraitError
 
-from gptlab.errors import GptlabError, numbers_in, positive_number
+from gptlab.errors import GptlabError
 from gptlab.files import read_table
 from gptlab.fit.budget import NAMES, Budget
 from gptlab.formats import DEFAULT, FORMAT_OF_RUNTIME, FORMATS, Format, make_request
@@ -20,8 +19,10 @@ from gptlab.spec.request import Request
 from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
 from gptlab.text import prompts
 from gptlab.ui.explorer import sizes
-from gptlab.ui.explorer.controls import box, offer, reveal, with_slider
+from gptlab.ui.explorer.controls import offer
 from gptlab.ui.explorer.fields import CHUNKS, RUNNABLE, WEIGHTS, make_fields
+from gptlab.ui.explorer.layout import Layout
+from gptlab.ui.explorer.typed import app_share, one_number, whole_numbers
 
 PRESETS = msgspec.convert(read_table("ui/explorer/presets.toml")["model"], list[AnyFamily])
 POSTS_MODEL = PRESETS[0]  # the readings in `post_readings.csv` are of this one
@@ -29,11 +30,6 @@ HEADS = ("n_head", "n_kv_head")
 SIZES = ("n_embd", "n_layer", "vocab_size", *HEADS)
 # Where two of these do not go together, the later one gives way.
 OPTIONS = "strategy kv_cache weights logits precision target graph print_shapes".split()
-MAIN = """preset place own n_embd n_layer vocabulary weights strategy length lengths text
-    ids""".split()
-MORE = """logits kv_cache prefill precision target compute_units app_mb shortest default n_kv_head
-    n_inner graph print_shapes corpus runtime""".split()
-FOR_A_PACKAGE = "preset place own text ids compute_units app_mb".split()
 
 
 class Form:
@@ -54,14 +50,7 @@ class Form:
         self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
         self._set_aside: dict[str, dict[str, Any]] = {}  # the options for each platform
         self.base: Model = POSTS_MODEL
-        self._rows = fields | {
-            "own": box("pair", [fields["budget"], fields["app_mb"]]).add_class("gptlab-wide"),
-            "vocabulary": box("pair", [fields["vocab_size"], fields["n_head"]]),
-            **{name: with_slider(fields[name]) for name in ("n_embd", "n_layer", "length")},
-            **{name: fields[name].add_class("gptlab-wide") for name in ("text", "ids")},
-        }
-        self.main = box("fields", [self._rows[name] for name in MAIN])
-        self.more = box("fields", [self._rows[name] for name in MORE])
+        self.layout = Layout(fields)
         fields["length"].value = 64
         fields["runtime"].value = _runtime_of(DEFAULT)
         for model in [*PRESETS, POSTS_MODEL]:
@@ -84,14 +73,15 @@ class Form:
     def model_at(self, width: int, layers: int) -> Model:
         if not sizes.heads_for(self.base.decoder, width):
             raise GptlabError(f"No number of heads suits a width of {width}: try a multiple of 16.")
-        inner = _number(self["n_inner"], "MLP width") or sizes.inner_for(self.base.decoder, width)
+        inner = one_number(self["n_inner"], "MLP width") or sizes.inner_for(
+            self.base.decoder, width
+        )
         chosen = {"n_embd": width, "n_layer": layers, "vocab_size": self["vocab_size"]}
         return sizes.resized(self.base, chosen | self._heads_at(width) | {"n_inner": inner})
 
     def _heads_at(self, width: int) -> dict[str, int]:
-        heads = sizes.nearest(
-            sizes.heads_for(self.base.decoder, width) or [1], self._wanted["n_head"]
-        )
+        choices = sizes.heads_for(self.base.decoder, width) or [1]
+        heads = sizes.nearest(choices, self._wanted["n_head"])
         shared = sizes.nearest(sizes.divisors(heads), self._wanted["n_kv_head"])
         return {"n_head": heads, "n_kv_head": shared}
 
@@ -107,8 +97,8 @@ class Form:
         if self["strategy"] == "static":
             return Static(self["length"])
         if self["strategy"] == "range":
-            return Range(self["shortest"], self["length"], _number(self["default"], "default"))
-        lengths = tuple(_numbers(self["lengths"], "lengths"))
+            return Range(self["shortest"], self["length"], one_number(self["default"], "default"))
+        lengths = tuple(whole_numbers(self["lengths"], "lengths"))
         return Buckets(lengths) if self["strategy"] == "buckets" else Enumerated(lengths)
 
     @property
@@ -138,7 +128,7 @@ class Form:
     @property
     def budget(self) -> Budget:
         units = self["compute_units"] if self.format.has_compute_units else ""
-        return Budget.of(self["budget"].strip() or None, _share(self["app_mb"]), units or None)
+        return Budget.of(self["budget"].strip() or None, app_share(self["app_mb"]), units or None)
 
     @property
     def takes_text(self) -> bool:
@@ -310,7 +300,12 @@ class Form:
             try:
                 yield
                 self._offer_what_applies()
-                self._show_what_applies()
+                self.layout.show_what_applies(
+                    self.base,
+                    self.format,
+                    takes_text=self.takes_text,
+                    is_package=bool(self.package),
+                )
             finally:
                 self._is_adjusting = was_adjusting
 
@@ -326,27 +321,6 @@ class Form:
         place = self["budget"] if self["budget"] in NAMES else ""
         fields["place"].value = place
         fields["app_mb"].placeholder = f"{Budget.of(place or None).app_mb:g}"
-
-    def _show_what_applies(self) -> None:
-        features = self.format.features
-        has_list = self["strategy"] in ("enumerated", "buckets")
-        applies = {
-            "own": not self["place"],
-            "length": not has_list,
-            "lengths": has_list,
-            "shortest": self["strategy"] == "range",
-            "default": self["strategy"] == "range",
-            "text": self.takes_text,
-            "ids": not self.takes_text,
-            "corpus": self.takes_text,
-            "n_kv_head": "n_kv_head" in self.base.settings,
-            "prefill": self["kv_cache"],
-            "compute_units": self.format.has_compute_units,
-            **{name: name in features for name in ("target", "graph", "print_shapes")},
-        }
-        for name in [*MAIN, *MORE]:
-            is_fixed = self.package and name not in FOR_A_PACKAGE
-            reveal(self._rows[name], applies.get(name, True) and not is_fixed)
 
 
 def _key(model: Model) -> str:
@@ -364,27 +338,3 @@ def _title(key: str, model: Model | None) -> str:
 def _runtime_of(format: Format) -> str:
     """Apple's own is the last, and is listed only where it can run."""
     return [kind.name for kind in format.runtimes if kind.name in RUNNABLE][-1]
-
-
-def _share(text: str) -> float | None:
-    try:
-        mb = float(text.lower().removesuffix("mb")) if text.strip() else None
-    except ValueError:
-        raise GptlabError(f"Type the app's share as a number of MB, not {text!r}.") from None
-    return mb and positive_number("The app's share", mb)
-
-
-def _numbers(text: str, what: str) -> list[int]:
-    if not re.fullmatch(r"[0-9\s,;]*", text):
-        raise GptlabError(f"Type the {what} in whole numbers, like 16 or 64, not {text!r}.")
-    # A comma with no space is unclear where it could be a thousands mark, as in 1,024.
-    if re.search(r"\b\d,\d{3}\b|,0", text) or (", " in text and re.search(r"\d,\d{3}\b", text)):
-        raise GptlabError(f"The commas in {text!r} are unclear: write a list as 128, 512, 1024.")
-    return numbers_in(text)
-
-
-def _number(text: str, what: str) -> int | None:
-    numbers = _numbers(text.replace(",", ""), what)
-    if len(numbers) > 1:
-        raise GptlabError(f"Type one number for the {what}, not {text!r}.")
-    return numbers[0] if numbers else None

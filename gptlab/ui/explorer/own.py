@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gptlab import files, workers
+from gptlab.device.readings.runs import SHEET_SUFFIXES
 from gptlab.errors import GptlabError, refusing
 from gptlab.formats import FORMATS, open_package
 from gptlab.keyboard.trim import trim
@@ -17,8 +18,7 @@ from gptlab.measurement.trials import measure
 from gptlab.models import Model, from_pretrained
 
 PACKAGES = [format.suffix for format in FORMATS.values()]
-SHEETS = (".csv", ".tsv", ".xlsx")
-SUFFIXES = (*PACKAGES, *SHEETS)
+SUFFIXES = (*PACKAGES, *SHEET_SUFFIXES)
 UPLOAD_LIMIT_MB = 1000  # once it is unzipped
 
 

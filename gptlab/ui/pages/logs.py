@@ -11,18 +11,17 @@ import pandas as pd
 
 from gptlab.device.logs.log import LIMIT_MB, Log, read_log
 from gptlab.device.logs.records import seconds
-from gptlab.device.readings.runs import read_readings
+from gptlab.device.readings.runs import SHEET_SUFFIXES, read_readings
 from gptlab.errors import GptlabError
 from gptlab.measurement.study import Study
 from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block, render
-from gptlab.ui.live import Live, Slot
+from gptlab.ui.live import Live, fill
 from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import GREY, STYLES, Figure, drawn, figure, plain
 
 ROWS = 200
 BINS = 60
-TABLES = (".csv", ".tsv", ".xlsx")
 
 
 def timeline(records: pd.DataFrame) -> Figure:
@@ -83,6 +82,7 @@ class LogViewer(Live):
         self._level = widgets.Dropdown(description="level")
         self._number = widgets.BoundedIntText(1, min=1, description="page")
         self._status = widgets.HTML()
+        self._shown: list[Bundle] = []
         self._list_choices()
         self._select()
         for source in (self._upload, self._paste):
@@ -98,8 +98,8 @@ class LogViewer(Live):
             [self._status],
         ]
         boxes = [widgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows]
-        self._slots = [Slot() for _ in self._page()]
-        self._box.children = boxes + self._slots
+        self._results = widgets.VBox()
+        self._box.children = [*boxes, self._results]
         self._draw()
 
     def _read(self, change: Any) -> None:
@@ -108,7 +108,7 @@ class LogViewer(Live):
         try:
             if isinstance(change.new, str):
                 self.log = read_log(change.new + "\n", known=self.log.known)  # not a file's name
-            elif change.new[0].name.lower().endswith(TABLES):
+            elif change.new[0].name.lower().endswith(SHEET_SUFFIXES):
                 file = change.new[0]
                 with tempfile.TemporaryDirectory() as folder:
                     path = Path(folder, Path(file.name).name)
@@ -145,11 +145,11 @@ class LogViewer(Live):
         self._level.value = "all"
 
     def _draw(self) -> None:
-        for slot, bundle in zip(self._slots, self._page(), strict=True):
-            slot.show(bundle)
+        bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else NOTHING
+        notes = block("logs.notes", self.study.runs)
+        self._shown = [*page(self.log, self._matching, self._number.value), bars, notes]
+        fill(self._results, self._shown)
         self._update_copy()
 
     def _page(self) -> list[Bundle]:
-        bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else NOTHING
-        notes = block("logs.notes", self.study.runs)
-        return [*page(self.log, self._matching, self._number.value), bars, notes]
+        return self._shown
