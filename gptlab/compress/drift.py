@@ -6,8 +6,9 @@ rounded values, after which the package must match it as closely as an uncompres
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,9 +35,11 @@ class Match:
     rounded: list[tuple[Weight, Original]] = field(default_factory=list)
     wrong: list[str] = field(default_factory=list)
     folded: list[str] = field(default_factory=list)  # perhaps made from several, or a mask
+    is_calibrated: bool = False
+    replay: Callable[..., Any] | None = None  # for a package that rounds its activations too
 
     def add(self, name: str, stored: Weight, original: Original) -> None:
-        if is_rounding_of(stored, original.values, allowance(self.fewest_bits)):
+        if is_rounding_of(stored, original.values, allowance(self.fewest_bits, self.is_calibrated)):
             self.rounded.append((stored, original))
         else:
             self.wrong.append(name)

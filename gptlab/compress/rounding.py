@@ -31,6 +31,16 @@ class Rounded:
     vectors: dict[str, Tensor]
     loss: float = 0.0  # the divergence that rounding is expected to add, if there was a hessian
 
+    def packed(self) -> "Packed":
+        """The matrix that integer codes stand for."""
+
+        def decode(rows: Tensor) -> Tensor:
+            scales = self.table[rows, :, None]
+            blocks = self.codes[rows].reshape(*scales.shape[:2], -1)
+            return restored((blocks * scales).flatten(1), self.vectors, rows)
+
+        return Packed(self.codes.shape, torch.float32, decode)
+
 
 class Packed:
     """A compressed weight. Indexing it by rows decodes just those rows."""
@@ -63,7 +73,7 @@ def round_matrix(
     weight: Tensor, scheme: Scheme, hessian: Tensor | None = None, row_weights: Tensor | None = None
 ) -> Rounded:
     """With a hessian, later columns make up for each column's error, as in GPTQ."""
-    vectors = _vectors(weight, scheme)
+    vectors = vectors_of(weight, scheme)
     importance = torch.ones(scheme.shape[1])
     gptq = None
     if hessian is not None:
@@ -95,7 +105,7 @@ def round_matrix(
     return rounded
 
 
-def _vectors(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
+def vectors_of(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
     """Scales are about 1, so that what passes between them stays inside fp16's range."""
     vectors: dict[str, Tensor] = {}
     sample = weight[:: max(1, weight.numel() // ELEMENTS)].float()

@@ -52,8 +52,10 @@ class Scheme:
         if self.kind == "palette4":
             return elements // 2 + float_bytes * LEVELS
         blocks = elements // self.block
-        zero_points = 0 if options.target == "iOS18" else blocks
         integers = elements if self.kind == "int8" else elements // 2
+        if options.format == "executorch":  # XNNPACK keeps the scales of blocks in bf16
+            return integers + (4 if self.kind == "int8" else 2) * blocks
+        zero_points = 0 if options.target == "iOS18" else blocks
         return integers + float_bytes * blocks + zero_points
 
 

@@ -44,12 +44,8 @@ class Rows(nn.Module):
         hidden = self.model.base_model(input_ids[None]).last_hidden_state[0]
         if position is not None:
             hidden = hidden.index_select(0, position)
-        return head(self.model, hidden, self.cap)
-
-
-def head(model: Any, hidden: Tensor, cap: float | None) -> Tensor:
-    logits = model.get_output_embeddings()(hidden)
-    return torch.tanh(logits / cap) * cap if cap else logits
+        logits = self.model.get_output_embeddings()(hidden)
+        return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
 
 
 class Flat(nn.Module):

@@ -1,7 +1,6 @@
 """A model's weights as the forward function asks for them. This runs in a worker."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from gptlab.errors import GptlabError
 from gptlab.graph.builder import Var
 from gptlab.graph.forward import StoredMatrix
 from gptlab.models import MISMATCH, Model, Part, oracle
-from gptlab.spec import Options, Request
+from gptlab.spec import Request
 
 Encoded = tuple[str | None, rounding.Rounded]  # with no kind of compression, the codes are floats
 
@@ -115,19 +114,14 @@ def originals(model: Model) -> dict[Part, Original]:
     return {part: Original(model.whole_tensor(read, part), model.rows(part)) for part in parts}
 
 
-def match(model: Model, options: Options) -> Match:
+def match(model: Model, scheme_for: Callable[[Part, Original], schemes.Scheme]) -> Match:
     """Round the model's matrices again, for a format whose own cannot be read back.
 
     A package that holds other weights then fails on its logits.
     """
     found = Match(fewest_bits=8)
     for part, original in originals(model).items():
-        if (scheme := schemes.scheme_of(model.decoder, part, options)).kind:
+        if (scheme := scheme_for(part, original)).kind:
             rounded = rounding.round_matrix(original.values, scheme)
-            stored = rounding.Packed(scheme.shape, torch.float32, partial(_rows, rounded))
-            found.add(str(part), stored, original)
+            found.add(str(part), rounded.packed(), original)
     return found
-
-
-def _rows(rounded: rounding.Rounded, rows: torch.Tensor) -> torch.Tensor:
-    return rounding.restored(rounded.codes[rows] * rounded.table[rows], rounded.vectors, rows)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gptlab.graph.forward import CACHE, Forward, StoredMatrix
 from gptlab.graph.plan import liveness
 from gptlab.graph.program import Constant, Function, Op, Var, count_bytes
 from gptlab.models import Decoder, Part, Sizes
-from gptlab.spec import Buckets, InputSpec, Layout, Need, Options, Planned, Request, Static
+from gptlab.spec import Buckets, Layout, Need, Options, Planned, Request, Static
 
 PREDICATES = ("greater", "less_equal", "logical_or")
 # The ops whose result has the shape of `x`.
@@ -161,12 +161,6 @@ class Estimate(Planned):
     request: Request
     parts: dict[str, int]  # bytes as stored: embedding, layers, cache, activations, logits
 
-    @classmethod
-    def of(cls, request: Request, expanded_weights: int, **parts: int) -> "Estimate":
-        weights = parts["embedding"] + parts["layers"]
-        working = parts["cache"] + parts["activations"] + parts["logits"]
-        return cls(Need(weights, expanded_weights, working, cache=parts["cache"]), request, parts)
-
     def __repr__(self) -> str:
         parts = ", ".join(f"{name} {megabytes(size)}" for name, size in self.parts.items() if size)
         expanded = self.expanded_weight_bytes > self.weight_bytes
@@ -174,14 +168,37 @@ class Estimate(Planned):
         return f"Planned from the config: {parts}. In all, {total}."
 
 
-def estimate_forward(request: Request, layout: Layout) -> Estimate:
+class Peak(NamedTuple):
+    """The bytes that are alive at the worst op."""
+
+    activations: int
+    logits: int
+
+
+def _peak(request: Request, decoder: Decoder, sizes: WeightSizes, layout: Layout) -> Peak:
+    specs = layout.functions[layout.chunk_function]
+    inputs = {spec.name: Tensor(spec.name, spec.dtype, spec.at(request.length)) for spec in specs}
+    cache = Tensor(CACHE, sizes.float, decoder.cache_shape(request.context))
+    recorder = Recorder(length=inputs[specs[0].name].shape[0])
+    forward = Forward(recorder, request, decoder, sizes)
+    logits = forward(**inputs, kv_cache=cache if request.context else None)
+    recorded = Function(tuple(recorder.ops), dict(inputs), (logits.name,))
+    shapes: Any = recorder.read | {name: var.shape for name, var in recorded.variables.items()}
+    _, alive = liveness(recorded, shapes)
+    from_the_head = dropwhile(lambda op: not op.name.startswith("head"), recorded.ops)
+    logit_names = {op.name for op in from_the_head if op.outputs[0].shape == logits.shape}
+    logit_bytes = sum(tensor.bytes for tensor in alive if tensor.name in logit_names)
+    return Peak(sum(tensor.bytes for tensor in alive) - logit_bytes, logit_bytes)
+
+
+def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -> Estimate:
     """Run the forward function on shapes alone, for the first layers, and scale the result."""
     whole, options = request.language_model.decoder, request.options
     decoder = _first_layers(whole)
     keeps_all_positions = options.graph != "own" and not isinstance(request.shape, Static)
     has_table = keeps_all_positions and not whole.rotary_dim
     sizes = WeightSizes(decoder, options, whole.n_positions if has_table else request.length)
-    activations, logits = _peak(request, decoder, sizes, layout.functions[layout.chunk_function])
+    activations, logits = peak(request, decoder, sizes, layout)
     if isinstance(request.shape, Buckets):  # each bucket has its own range of positions
         for tokens in request.shape.lengths:
             sizes.arange(tokens)
@@ -198,7 +215,9 @@ def estimate_forward(request: Request, layout: Layout) -> Estimate:
             parts["embedding" if part.layer is None else "layers"] += added
     cache = count_bytes(sizes.float, whole.cache_shape(request.context))
     parts |= {"cache": cache, "activations": activations, "logits": logits}
-    return Estimate.of(request, sum(totals(sizes.expanded)), **parts)
+    stored = parts["embedding"] + parts["layers"]
+    need = Need(stored, sum(totals(sizes.expanded)), cache + activations + logits, cache=cache)
+    return Estimate(need, request, parts)
 
 
 def _first_layers(decoder: Decoder) -> Decoder:
@@ -208,21 +227,3 @@ def _first_layers(decoder: Decoder) -> Decoder:
     kinds = [0 in windowed, *sorted(later_kinds, reverse=True)]
     windowed_layers = tuple(layer for layer, is_windowed in enumerate(kinds) if is_windowed)
     return replace(decoder, n_layer=len(kinds), windowed_layers=windowed_layers)
-
-
-def _peak(
-    request: Request, decoder: Decoder, sizes: WeightSizes, specs: tuple[InputSpec, ...]
-) -> tuple[int, int]:
-    """The bytes alive at the function's worst op: of activations, and of logits."""
-    inputs = {spec.name: Tensor(spec.name, spec.dtype, spec.at(request.length)) for spec in specs}
-    cache = Tensor(CACHE, sizes.float, decoder.cache_shape(request.context))
-    recorder = Recorder(length=inputs[specs[0].name].shape[0])
-    forward = Forward(recorder, request, decoder, sizes)
-    logits = forward(**inputs, kv_cache=cache if request.context else None)
-    recorded = Function(tuple(recorder.ops), dict(inputs), (logits.name,))
-    shapes: Any = recorder.read | {name: var.shape for name, var in recorded.variables.items()}
-    _, alive = liveness(recorded, shapes)
-    from_the_head = dropwhile(lambda op: not op.name.startswith("head"), recorded.ops)
-    logit_names = {op.name for op in from_the_head if op.outputs[0].shape == logits.shape}
-    logit_bytes = sum(tensor.bytes for tensor in alive if tensor.name in logit_names)
-    return sum(tensor.bytes for tensor in alive) - logit_bytes, logit_bytes

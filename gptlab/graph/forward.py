@@ -6,7 +6,7 @@ a head, and R the part of it that RoPE rotates. Where T is flexible, a reshape f
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -84,6 +84,8 @@ class Cache:
 class Forward:
     """Calling this adds one function's ops to `mb`, and returns the logits."""
 
+    HEAD_AXIS: ClassVar[int] = 1  # of a query, key or value
+
     mb: Builder
     request: Request
     decoder: Decoder
@@ -93,16 +95,16 @@ class Forward:
     def __call__(
         self, input_ids: Var, position: Var = None, row: Var = None, kv_cache: Var = None
     ) -> Var:
-        mb, decoder = self.mb, self.decoder
         if kv_cache is None:
-            wanted_row = position
-            positions = key_positions = self.offsets(input_ids)  # [T]
-        else:
-            wanted_row = row
-            self.cache = Cache(mb, kv_cache, position)
-            positions = mb.add(x=self.offsets(input_ids), y=position)  # [T]
-            key_positions = self.weights.arange(self.request.context)  # [L]
+            return self.logits(input_ids, self.offsets(input_ids), wanted_row=position)
+        self.cache = Cache(self.mb, kv_cache, position)
+        positions = self.mb.add(x=self.offsets(input_ids), y=position)
+        return self.logits(input_ids, positions, wanted_row=row)
 
+    def logits(self, input_ids: Var, positions: Var, wanted_row: Var) -> Var:
+        """A row for each token, or only the wanted one."""
+        mb, decoder, context = self.mb, self.decoder, self.request.context
+        key_positions = self.weights.arange(context) if context else positions  # [L]
         kinds = sorted({layer in decoder.windowed_layers for layer in range(decoder.n_layer)})
         masks = {windowed: self.mask(positions, key_positions, windowed) for windowed in kinds}
         ropes = {windowed: self.rotation(positions, windowed) for windowed in kinds}
@@ -147,21 +149,24 @@ class Forward:
             key = self.rotate(key, rope)
             if self.rotates_key_bias_separately:
                 key = mb.add(x=key, y=self.key_bias(layer, rope))
+        mixed = self.attend(query, key, value, layer, mask)
+        mixed = mb.reshape(x=mixed, shape=[-1, decoder.n_head * decoder.head_dim])  # [T, H × D]
+        return self.join_stream(self.scale(mixed, self.branch_scale), Part("output", layer))
+
+    def attend(self, query: Var, key: Var, value: Var, layer: int, mask: Var) -> Var:
+        """Each query's mix of the values: [1, T, H, D]."""
+        mb, decoder = self.mb, self.decoder
         if self.cache:
             key, value = self.cache.update(key, value, layer)  # [1, K, L, D]
-
         # Scaling the query, and not the scores, keeps the product inside fp16's range.
-        depth = layer + 1 if decoder.scales_by_depth else 1
-        query = self.scale(query, decoder.attention_scale / depth)
+        query = self.scale(query, decoder.score_scale(layer))
         # The G heads that share a key become more rows, so the keys are never repeated.
         query = self.regroup(query, decoder.n_kv_head)  # [1, K, G × T, D]
         scores = mb.matmul(x=query, y=key, transpose_y=True, name=f"layer_{layer}_scores")
         scores = mb.add(x=scores, y=mask, name=f"layer_{layer}_masked")  # [1, K, G × T, L]
         probabilities = mb.softmax(x=scores, axis=-1, name=f"layer_{layer}_probabilities")
         mixed = self.regroup(mb.matmul(x=probabilities, y=value), decoder.n_head)  # [1, H, T, D]
-        mixed = mb.transpose(x=mixed, perm=[0, 2, 1, 3])
-        mixed = mb.reshape(x=mixed, shape=[-1, decoder.n_head * decoder.head_dim])  # [T, H × D]
-        return self.join_stream(self.scale(mixed, self.branch_scale), Part("output", layer))
+        return mb.transpose(x=mixed, perm=[0, 2, 1, 3])
 
     def mlp(self, x: Var, layer: int) -> Var:
         mb, name = self.mb, self.decoder.activation
@@ -251,10 +256,15 @@ class Forward:
         x = self.mb.reshape(x=self.linear(x, part), shape=[1, -1, count, self.decoder.head_dim])
         return self.mb.transpose(x=x, perm=[0, 2, 1, 3])  # [1, count, T, D]
 
+    def shape_of_heads(self, count: int) -> list[int]:
+        shape = [1, -1, self.decoder.head_dim]
+        shape.insert(self.HEAD_AXIS, count)
+        return shape
+
     def regroup(self, x: Var, count: int) -> Var:
         if self.decoder.n_head == self.decoder.n_kv_head:
             return x
-        return self.mb.reshape(x=x, shape=[1, count, -1, self.decoder.head_dim])
+        return self.mb.reshape(x=x, shape=self.shape_of_heads(count))
 
     def rotate(self, x: Var, rope: Rotation) -> Var:
         """RoPE, which pairs channel i with i + R / 2. Past R, the tables leave a channel as it is.
@@ -263,11 +273,10 @@ class Forward:
         slice that starts partway along the last.
         """
         mb = self.mb
-        count = x.shape[1]
-        width = self.decoder.head_dim
+        count = x.shape[self.HEAD_AXIS]
         half = self.decoder.rotary_dim // 2
         halves = mb.reshape(x=x, shape=[count, -1, 2, half])  # [count, T × D / R, 2, R / 2]
-        swapped = mb.reshape(x=mb.reverse(x=halves, axes=[2]), shape=[1, count, -1, width])
+        swapped = mb.reshape(x=mb.reverse(x=halves, axes=[2]), shape=self.shape_of_heads(count))
         return mb.add(x=mb.mul(x=x, y=rope.cos), y=mb.mul(x=swapped, y=rope.sin))
 
     @property

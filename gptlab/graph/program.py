@@ -14,6 +14,7 @@ BITS = {
     **{f"uint{bits}": bits for bits in (1, 2, 3, 4, 6, 8, 16, 32)},
     **{f"int{bits}": bits for bits in (4, 8, 16, 32, 64)},
     **{f"float{bits}": bits for bits in (16, 32, 64)},
+    "bfloat16": 16,
     "bool": 8,
     "string": 0,
 }

@@ -148,6 +148,10 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
         if match.rounded:
             try:
                 match.round_model()
+                if match.replay and isinstance(model, Model):
+                    replay = match.replay(session.runtime, session.layout)
+                    _run_spans(Session(replay, session.layout), prompts.sample(model, length))
+                    make_pairs = replay.pairs
                 distance = distances.distance(make_pairs(), are_logits)
             finally:
                 oracle.forget()
@@ -168,14 +172,19 @@ def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pair
     if length > model.n_positions:
         raise GptlabError(f"{model} has only {model.n_positions} positions: give a shorter length.")
     ids = prompts.sample(model, length)
-    spans = _spans(session.layout, length)
-    actual = [(torch.from_numpy(session.logits(ids[:end], first)), end) for first, end in spans]
+    actual = _run_spans(session, ids)
 
     def pairs() -> Pairs:
         expected = oracle.logits(model, ids)  # causal, so it serves every prefix
         return [(rows, expected[end - len(rows) : end]) for rows, end in actual]
 
     return pairs
+
+
+def _run_spans(session: Session, ids: list[int]) -> list[tuple[torch.Tensor, int]]:
+    """The logits of each span, with its end."""
+    spans = _spans(session.layout, len(ids))
+    return [(torch.from_numpy(session.logits(ids[:end], first)), end) for first, end in spans]
 
 
 def _spans(layout: Layout, length: int) -> list[tuple[int, int]]:

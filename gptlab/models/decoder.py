@@ -138,6 +138,9 @@ class Decoder:
     def head(self) -> Part:
         return Part("embedding" if self.tied_head else "head")
 
+    def score_scale(self, layer: int) -> float:
+        return self.attention_scale / (layer + 1 if self.scales_by_depth else 1)
+
     def shape(self, part: Part) -> Sizes:
         shapes = self.outer_shapes if part.layer is None else self.layer_shapes
         return shapes[part.role]

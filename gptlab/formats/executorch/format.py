@@ -12,11 +12,12 @@ from gptlab import files, workers
 from gptlab.compress import schemes
 from gptlab.errors import GptlabError, refusing
 from gptlab.formats.base import TOKENIZER_REMEDY, Format, RuntimeKind
-from gptlab.formats.executorch import tokenizer
-from gptlab.formats.executorch.tables import PteTable, packed_bytes
+from gptlab.formats.executorch import methods, tokenizer
+from gptlab.formats.executorch.tables import SCALAR_TYPES, PteTable
 from gptlab.formats.package import Package
 from gptlab.graph import Estimate, Plan, Step, count_bytes
-from gptlab.models import Model, Part
+from gptlab.graph.estimate import Peak, WeightSizes, estimate_forward
+from gptlab.models import Decoder, Model, Part
 from gptlab.spec import InputSpec, Layout, Module, Need, Range, Request, stamps
 from gptlab.spec.layout import POSITION, TOKENS, Functions
 
@@ -25,8 +26,7 @@ RUNTIME = RuntimeKind(
     "gptlab.formats.executorch.runtime:ExecuTorchRuntime",
     "ExecuTorch on a computer, which is not a phone",
 )
-SCALAR_TYPES = {1: "int8", 3: "int32", 4: "int64", 11: "bool"}
-SCALAR_TYPES |= {5: "float16", 6: "float32", 7: "float64"}
+DTYPES = {code: name for name, code in SCALAR_TYPES.items()}
 
 
 def cache_bytes(request: Request | None) -> int:
@@ -35,10 +35,16 @@ def cache_bytes(request: Request | None) -> int:
     return count_bytes("float32", request.language_model.decoder.cache_shape(request.context))
 
 
+def tied_bytes(request: Request | None) -> int:
+    """XNNPACK packs its own copy of a tied head, while the file's stays in use as the embedding."""
+    if not (request and request.is_language_model and request.language_model.decoder.tied_head):
+        return 0
+    scheme = schemes.scheme_of(request.language_model.decoder, Part("embedding"), request.options)
+    return scheme.stored_bytes(request.options) if scheme.kind else 4 * math.prod(scheme.shape)
+
+
 class ExecuTorchPackage(Package):
     arenas: dict[str, int]  # the bytes that each method reserves at load
-    matrix_bytes: int  # each loaded method packs a copy of these, in place of the file's
-    shared_bytes: int  # each packs a tied embedding too, while the file's stays in use
 
     def read(self) -> tuple[Layout, stamps.Stamp | None]:
         try:
@@ -53,17 +59,16 @@ class ExecuTorchPackage(Package):
 
     def _read(self, program: PteTable) -> tuple[Layout, stamps.Stamp | None]:
         plans = program.tables("Program.execution_plan")
-        methods = {plan.text("ExecutionPlan.name").decode(): plan for plan in plans}
-        if stamps.KEY in methods:
-            header = _value(methods[stamps.KEY], 0).text("String.string_val")
+        named = {plan.text("ExecutionPlan.name").decode(): plan for plan in plans}
+        if stamps.KEY in named:
+            header = _value(named[stamps.KEY], 0).text("String.string_val")
             layout, stamp = stamps.read_header(header)
         else:
-            layout, stamp = _declared(methods), None
+            layout, stamp = _declared(named), None
         self.arenas = {
-            name: sum(methods[name].numbers("ExecutionPlan.non_const_buffer_sizes"))
+            name: sum(named[name].numbers("ExecutionPlan.non_const_buffer_sizes"))
             for name in layout.functions
         }
-        self.matrix_bytes, self.shared_bytes = packed_bytes(program)
         return layout, stamp
 
     def plan(self, length: int | None = None, function: str | None = None) -> Plan:
@@ -77,8 +82,7 @@ class ExecuTorchPackage(Package):
             alive += arena
             steps.append(Step("arena", name, (arena,), arena, alive))
         size = files.size_of(self.path)
-        copies = (len(steps) - 1) * self.matrix_bytes + len(steps) * self.shared_bytes
-        need = Need(size, size + copies, cache + alive, cache=cache)
+        need = Need(size, size + tied_bytes(self.request), cache + alive, cache=cache)
         length = layout.length(length)
         weights = {self.path.name: size}
         return Plan(need, length, layout.function_for(length), weights, steps, steps, package=self)
@@ -86,20 +90,24 @@ class ExecuTorchPackage(Package):
     def match_weights(self, model: Model | Module) -> Any:
         if not (self.request and self.request.options.weights and isinstance(model, Model)):
             return None
-        from gptlab.formats.executorch import int8
+        from gptlab.formats.executorch import stored_weights
 
-        return int8.match(model)
+        if self.request.options.weights == "int4":
+            return stored_weights.match_4_bits(self, self.request, model)
+        if self.request.options.graph != "own":
+            return stored_weights.match_traced(model)
+        return super().match_weights(model)
 
 
-def _declared(methods: dict[str, PteTable]) -> Layout:
+def _declared(named: dict[str, PteTable]) -> Layout:
     """Someone else's file gives only the largest shape of each input."""
-    with_inputs = [name for name in methods if methods[name].numbers("ExecutionPlan.inputs")]
-    default = "forward" if "forward" in methods else min(with_inputs or methods)
-    method = methods[default]
+    with_inputs = [name for name in named if named[name].numbers("ExecutionPlan.inputs")]
+    default = "forward" if "forward" in named else min(with_inputs or named)
+    method = named[default]
     specs = []
     for place, index in enumerate(method.numbers("ExecutionPlan.inputs")):
         tensor = _value(method, index)
-        dtype = SCALAR_TYPES[tensor.number("Tensor.scalar_type")]
+        dtype = DTYPES[tensor.number("Tensor.scalar_type")]
         specs.append(InputSpec(f"input_{place}", tensor.numbers("Tensor.sizes"), dtype))
     outputs = [f"output_{place}" for place in range(len(method.numbers("ExecutionPlan.outputs")))]
     return Layout.inferred({default: tuple(specs)}, outputs)
@@ -118,8 +126,8 @@ class ExecuTorch(Format):
     package_class = ExecuTorchPackage
     library = "executorch"
     extra = "android"
-    features = ("kv_cache", "prefill", "Buckets")
-    compressions = ("int8",)
+    features = ("kv_cache", "prefill", "Buckets", "graph")
+    compressions = ("int8", "int4")
     is_advised = True
     tokenizer = "executorch"
 
@@ -130,9 +138,16 @@ class ExecuTorch(Format):
         return super().claims(path)
 
     def settle(self, request: Request) -> Request:
-        if request.options.weights and not request.is_language_model:
-            raise GptlabError("Here weights= is for a language model: drop it, or use Core ML.")
-        return super().settle(request)
+        options = request.options
+        if not request.is_language_model:
+            if options.weights:
+                raise GptlabError("Here weights= is for a language model: drop it, or use Core ML.")
+            return super().settle(request)
+        if options.graph == "traced":
+            raise GptlabError('ExecuTorch has no graph="traced": drop it, or use format="coreml".')
+        if options.weights == "int4":
+            _require_whole_blocks(request)
+        return super().settle(request.with_options(graph="own"))
 
     def objection(self, spec: InputSpec, inputs: tuple[InputSpec, ...]) -> str | None:
         if spec.enumerated:
@@ -156,32 +171,26 @@ class ExecuTorch(Format):
             return workers.call(workers.Profile(), tokenizer.encode, path, texts, fresh=True)
 
     def estimate(self, request: Request) -> Estimate:
-        """A lower bound, since transformers makes the graph and ExecuTorch lays out the arena."""
-        decoder, options = request.language_model.decoder, request.options
-        functions = self.layout(request).functions
+        found = estimate_forward(request, self.layout(request), _arenas)
+        expanded = found.need.weights + tied_bytes(request)
+        return replace(found, need=replace(found.need, expanded_weights=expanded))
 
-        def stored(part: Part) -> int:
-            shape = decoder.shape(part)
-            biases = 4 * shape[0] if part.role in decoder.biased else 0
-            if schemes.scheme_of(decoder, part, options).kind:
-                return math.prod(shape) + 4 * shape[0] + biases  # each row has a scale
-            return 4 * math.prod(shape) + biases
 
-        activations = logits = 0
-        for inputs in functions.values():  # each function has an arena of its own
-            tokens = inputs[0].at(decoder.n_positions)[-1]
-            rows = 1 if options.logits == "last" else tokens
-            scores = 0 if request.context else decoder.n_head * tokens
-            widest = 4 * tokens * (decoder.n_embd + max(decoder.n_inner, scores))
-            answer = 4 * rows * decoder.vocab_size
-            activations += max(0, widest - answer)  # the logits reuse the layers' memory
-            logits += answer
-        embedding = sum(stored(Part(role)) for role in decoder.outer_shapes)
-        layers = decoder.n_layer * sum(stored(Part(role, 0)) for role in decoder.layer_shapes)
-        # XNNPACK packs its own copy of a tied head, and of every matrix for each further function.
-        copies = stored(Part("embedding")) if decoder.tied_head else 0
-        copies += (len(functions) - 1) * (stored(decoder.head) + layers)
-        parts = {"embedding": embedding, "layers": layers, "cache": cache_bytes(request)}
-        parts |= {"activations": activations, "logits": logits}
-        found = Estimate.of(request, embedding + layers + copies, **parts)
-        return replace(found, need=replace(found.need, unknown="what its runtime reserves"))
+def _require_whole_blocks(request: Request) -> None:
+    decoder = request.language_model.decoder
+    inputs = {"query": "n_embd", "output": "n_head × head_dim", "down": "n_inner"}
+    for role, name in inputs.items():
+        _, width = decoder.layer_shapes[role]
+        if width % schemes.BLOCK:
+            what = f"At 4 bits, XNNPACK needs {name} to be a multiple of {schemes.BLOCK}"
+            raise GptlabError(f'{what}, and it is {width}: use weights="int8".')
+
+
+def _arenas(request: Request, decoder: Decoder, sizes: WeightSizes, layout: Layout) -> Peak:
+    """Each method has an arena of its own."""
+    whole = logits = 0
+    for specs in layout.functions.values():
+        method = methods.build(request, decoder, sizes, specs)
+        whole += methods.size_of(methods.arena(method))
+        logits += count_bytes(method.logits.dtype, method.logits.shape)
+    return Peak(whole - logits, logits)

@@ -1,88 +1,79 @@
-"""Write a `.pte` for ExecuTorch's XNNPACK backend. This runs in a worker.
+"""Write a `.pte` for ExecuTorch's XNNPACK backend. `Format.write` calls `write` in a worker."""
 
-With a KV cache, attention is ExecuTorch's own kernel, which writes the cache in place. Every layer
-keeps the whole context, windowed or not, so that a prompt can be rewound.
-"""
-
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from executorch.backends.xnnpack.partition.config.gemm_configs import LinearConfig
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.backends.xnnpack.utils.quant_utils import is_dequant, tag_as_implicit_q_dq
-from executorch.exir import to_edge_transform_and_lower
-from executorch.exir.backend.compile_spec_schema import CompileSpec
-from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401 (declares torch.ops.llama)
-from torch import Tensor, nn
-from transformers import AttentionInterface
 
+from gptlab.compress.rounding import Rounded
 from gptlab.formats import modules
-from gptlab.formats.executorch import int8, tables
-from gptlab.models import Decoder, Model, oracle
-from gptlab.spec import InputSpec, Layout, Range, Request, example_inputs, stamps
+from gptlab.formats.executorch import assembly, methods
+from gptlab.formats.executorch.kernels import Matrix
+from gptlab.formats.weights import ModelWeights
+from gptlab.graph.estimate import Tensor
+from gptlab.graph.forward import StoredMatrix
+from gptlab.models import Model, Part
+from gptlab.spec import Layout, Range, Request, example_inputs, stamps
 from gptlab.text import prompts
 
-ATTENTION = "gptlab_cached"
+
+class ProgramWeights(ModelWeights):
+    """Keeps each constant as the bytes that the file will hold, for all of its methods."""
+
+    def __init__(self, request: Request, calibrated: Path | None) -> None:
+        super().__init__(request, calibrated)
+        self.data: dict[str, bytes] = {}
+        self.matrices: dict[Part, StoredMatrix] = {}
+
+    def matrix(self, part: Part) -> StoredMatrix:
+        if part not in self.matrices:
+            self.matrices[part] = super().matrix(part)
+            self.encoded.clear()
+        return self.matrices[part]
+
+    def declare(self, name: str, values: np.ndarray) -> Tensor:
+        return self._keep(name, str(values.dtype), values)
+
+    def decode(self, name: str, kind: str, rounded: Rounded) -> Matrix:
+        codes = rounded.codes.numpy()
+        if kind == "int8":
+            scales = self.declare(f"{name}_scales", rounded.table.numpy())
+        else:
+            nibbles = (codes + 8).view(np.uint8)
+            codes = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+            bits = rounded.table.bfloat16().view(torch.int16).numpy()  # NumPy has no bfloat16
+            scales = self._keep(f"{name}_scales", "bfloat16", bits)
+        stored = self._keep(name, str(codes.dtype), codes, scales.name)
+        return Matrix(name, kind, tuple(rounded.codes.shape), stored, scales)
+
+    def _keep(self, name: str, dtype: str, values: np.ndarray, salt: str = "") -> Tensor:
+        """On Android, all the models in an app share packed weights by name, so it has a digest."""
+        data = values.tobytes()
+        digest = hashlib.sha256(data)
+        digest.update(salt.encode())
+        key = f"{name}:{digest.hexdigest()[:16]}"
+        self.data[key] = data
+        return Tensor(key, dtype, values.shape)
 
 
-class WeightOnlyLinear(LinearConfig):
-    """XNNPACK has kernels for fp32 inputs and int8 weights, which the stock config passes over."""
-
-    def get_deps(self, node: Any, ep: Any) -> tuple[bool, list[Any]]:
-        weight = node.args[1]
-        if not is_dequant(weight):
-            return super().get_deps(node, ep)
-        tag_as_implicit_q_dq(weight)
-        return True, [weight, *weight.all_input_nodes]
-
-
-class LinearsOnly(XnnpackPartitioner):
-    """Matrices go to XNNPACK, one at a time. The little that is left is quick to run anywhere."""
-
-    def __init__(self) -> None:
-        super().__init__([WeightOnlyLinear], per_op_mode=True)
-        # This skips the backend's passes for other ops, which would be run for every matrix.
-        self.delegation_spec.compile_specs.append(CompileSpec("dqlinear_partitioner", b""))
-
-    def ops_to_not_decompose(self, ep: Any) -> tuple[list[Any], None]:
-        """With no filter, which would cost another trace of the whole graph."""
-        return [torch.ops.aten.linear.default], None
-
-
-def write(request: Request, layout: Layout, path: Path) -> None:
-    if request.options.kv_cache or request.options.weights:
-        graph = _rebuilt(request)
-        partitioner = LinearsOnly()
-    else:
-        layout = replace(layout, outputs=modules.output_names(request))
-        graph = modules.module(request)
-        partitioner = XnnpackPartitioner()
-    constants: dict[str, Any] = {stamps.KEY: stamps.write_header(request, layout)}
+def write(request: Request, layout: Layout, path: Path, calibrated: Path | None = None) -> None:
+    if not request.is_language_model:
+        _write_module(request, layout, path)
+        return
+    weights = ProgramWeights(request, calibrated)
+    embedding = weights.matrix(Part("embedding")).values
+    stored = embedding.codes if isinstance(embedding, Matrix) else embedding
+    file = assembly.File(weights.data, stored.name)
+    for name, specs in layout.functions.items():
+        file.add_method(name, methods.build(request, weights.decoder, weights, specs))
+    file.add_setting(stamps.KEY, stamps.write_header(request, layout))
     if layout.context:
-        constants |= _runner_settings(layout, request.language_model)
-    methods = {name: _exported(graph, inputs) for name, inputs in layout.functions.items()}
-    lowered = to_edge_transform_and_lower(
-        methods, partitioner=[partitioner], constant_methods=constants
-    )
-    data = bytearray(lowered.to_executorch().buffer)
-    if request.is_language_model and (decoder := request.language_model.decoder).tied_head:
-        element_bytes = 1 if request.options.weights else 4
-        tables.store_once(data, element_bytes * decoder.vocab_size * decoder.n_embd)
-    path.write_bytes(data)
-
-
-def _rebuilt(request: Request) -> nn.Module:
-    """Build a model to change, as the worker's own must stay as transformers made it."""
-    oracle.forget()
-    model = request.model.reference().requires_grad_(False)
-    decoder = request.language_model.decoder
-    if request.options.weights:
-        int8.compress(model, decoder)
-    if request.context:
-        return Cached(model, decoder, request.context, request.options.logits == "last")
-    return modules.Rows(model, decoder)
+        for name, value in _runner_settings(layout, request.language_model).items():
+            file.add_setting(name, value)
+    file.save(path)
 
 
 def _runner_settings(layout: Layout, model: Model) -> dict[str, Any]:
@@ -98,91 +89,26 @@ def _runner_settings(layout: Layout, model: Model) -> dict[str, Any]:
     return settings
 
 
-def _exported(graph: nn.Module, inputs: tuple[InputSpec, ...]) -> torch.export.ExportedProgram:
-    """Memory is planned for the example's size where no bound is kept, so it is the longest."""
-    longest = max((size.longest for spec in inputs for size in spec.flexible), default=1)
-    example = tuple(map(torch.from_numpy, example_inputs(inputs, longest).values()))
+def _write_module(request: Request, layout: Layout, path: Path) -> None:
+    """A user's own module goes through `torch.export`."""
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    layout = replace(layout, outputs=modules.output_names(request))
+    # Memory is planned for the example's size where no bound is kept, so it is the longest.
+    longest = max((size.longest for spec in layout.inputs for size in spec.flexible), default=1)
+    example = tuple(map(torch.from_numpy, example_inputs(layout.inputs, longest).values()))
     shapes: Any = torch.export.ShapesCollection()
-    for spec, tensor in zip(inputs, example, strict=True):
+    for spec, tensor in zip(layout.inputs, example, strict=True):
         sizes: Any = enumerate(spec.shape or ())
         shapes[tensor] = {
             axis: torch.export.Dim.DYNAMIC(min=size.lower, max=size.upper)
             for axis, size in sizes
             if isinstance(size, Range)
         }
-    return torch.export.export(graph, example, dynamic_shapes=shapes)
-
-
-class LayerCache(nn.Module):
-    def __init__(self, decoder: Decoder, context: int) -> None:
-        super().__init__()
-        shape = (1, context, decoder.n_kv_head, decoder.head_dim)
-        self.keys = nn.Buffer(torch.zeros(shape), persistent=False)
-        self.values = nn.Buffer(torch.zeros(shape), persistent=False)
-
-
-class Cached(nn.Module):
-    """Takes ids [1, T] and the first one's position. Gives logits [1, T, vocab] or [1, vocab]."""
-
-    def __init__(self, model: Any, decoder: Decoder, context: int, gives_last_row: bool) -> None:
-        super().__init__()
-        model.set_attn_implementation(ATTENTION)
-        self.model = model
-        self.decoder = decoder
-        self.context = context
-        self.gives_last_row = gives_last_row
-        self.caches = nn.ModuleList(LayerCache(decoder, context) for _ in range(decoder.n_layer))
-
-    def forward(self, input_ids: Tensor, position: Tensor) -> Tensor:
-        start: Any = position[0].item()
-        torch._check(start >= 0)
-        torch._check(start + input_ids.shape[1] <= self.context)
-        positions = position + torch.arange(input_ids.shape[1])
-        hidden = self.model.base_model(
-            input_ids,
-            position_ids=positions[None],
-            use_cache=False,
-            layer_caches=self.caches,
-            start=start,
-            window_mask=self._window_mask(positions),
-        ).last_hidden_state
-        if self.gives_last_row:
-            hidden = hidden[:, -1]
-        return modules.head(self.model, hidden, self.decoder.logit_cap)
-
-    def _window_mask(self, positions: Tensor) -> Tensor | None:
-        """A mask of [T, context] to add to the scores, or `None` if it would hide nothing."""
-        window = self.decoder.window
-        if not (self.decoder.windowed_layers and window and window < self.context):
-            return None
-        ages = positions[:, None] - torch.arange(self.context)
-        return torch.where((ages >= 0) & (ages < window), 0.0, -torch.inf)
-
-
-def _attend(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    scaling: float,
-    layer_caches: Any,
-    start: int,
-    window_mask: Tensor | None,
-    sliding_window: int | None = None,
-    **unused: Any,
-) -> tuple[Tensor, None]:
-    """transformers gives [1, heads, T, head_dim]. It wants T before heads, as the kernels do."""
-    cache = layer_caches[module.layer_idx]
-    kernels = torch.ops.llama
-    query, key, value = (each.transpose(1, 2).contiguous() for each in (query, key, value))
-    kernels.update_cache(key, cache.keys, start)
-    kernels.update_cache(value, cache.values, start)
-    mask = window_mask if sliding_window else None
-    is_causal = mask is None
-    mixed = kernels.custom_sdpa(query, cache.keys, cache.values, start, mask, 0, is_causal, scaling)
-    return mixed, None
-
-
-AttentionInterface.register(ATTENTION, _attend)
+    lowered = to_edge_transform_and_lower(
+        torch.export.export(modules.module(request), example, dynamic_shapes=shapes),
+        partitioner=[XnnpackPartitioner()],
+        constant_methods={stamps.KEY: stamps.write_header(request, layout)},
+    )
+    path.write_bytes(lowered.to_executorch().buffer)

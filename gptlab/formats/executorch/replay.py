@@ -1,0 +1,122 @@
+"""Give PyTorch the same rounding errors that XNNPACK made. This runs in a worker.
+
+With 4-bit weights, XNNPACK rounds each matrix's input to 8 bits. A tiny difference tips some
+roundings the other way, so a simulation is as noisy as a fault. Instead, a copy of the program also
+gives each matrix's input, and the errors of rounding those are added to the model's own products.
+"""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from executorch import runtime
+from executorch.exir import schema
+from executorch.exir._serialize._program import PTEFile, serialize_pte_binary
+from torch import Tensor
+
+from gptlab.compress.rounding import Packed
+from gptlab.formats.base import Runtime
+from gptlab.formats.executorch import assembly, methods
+from gptlab.models import Model, Part, oracle
+from gptlab.spec import Arrays, Layout
+from gptlab.spec.layout import LOGITS, POSITION, TOKENS
+
+
+def rounding_errors(x: Tensor) -> Tensor:
+    """XNNPACK spreads 256 levels over the range of each row, with one of them at zero."""
+    low = x.amin(-1, keepdim=True).clamp(max=0)
+    high = x.amax(-1, keepdim=True).clamp(min=0)
+    levels = torch.where(high > low, torch.tensor(255.0) / (high - low), 1)
+    lowest = (low * levels).round()
+    return (x * levels).round().clamp(lowest, lowest + 255) / levels - x
+
+
+class Replay(Runtime):
+    """Runs the `real` program and its copy together, and pairs each call's logits with PyTorch's.
+
+    The `matrices` are without the vectors that the graph applies around them.
+    """
+
+    def __init__(
+        self,
+        file: PTEFile,
+        model: Model,
+        matrices: dict[Part, Packed],
+        real: Runtime,
+        layout: Layout,
+    ) -> None:
+        self.model = model
+        self.matrices = matrices
+        self.real = real
+        self.layout = layout
+        plans = [plan for plan in file.program.execution_plan if plan.name in layout.functions]
+        self.tapped = {plan.name: self._tap(plan) for plan in plans}
+        self.copy = runtime.Runtime.get().load_program(bytes(serialize_pte_binary(file)))
+        self.ids: list[int] = []
+        self.errors: dict[Part, Tensor] = {}  # of each matrix's input, at each position
+        self.waiting: list[tuple[Tensor, slice]] = []  # logits, and their positions
+        self.paired: list[tuple[Tensor, Tensor]] = []
+
+    def predict(self, function: str, inputs: Arrays) -> Arrays:
+        layout = self.layout
+        position = int(inputs[POSITION][0]) if layout.position else 0
+        start = position if layout.context else 0
+        if start < len(self.ids):  # this call replaces earlier tokens, and their errors
+            self.pairs()
+        self.ids[start:] = inputs[TOKENS].ravel().tolist()
+        read = answered = slice(start, len(self.ids))
+        if layout.gives_last_row:
+            row = len(self.ids) - 1 if layout.context else position
+            answered = slice(row, row + 1)
+
+        arguments = list(map(torch.from_numpy, inputs.values()))
+        _, *taps = self.copy.load_method(function).execute(arguments)
+        for part, x in zip(self.tapped[function], taps, strict=True):
+            if part not in self.errors:
+                self.errors[part] = torch.zeros(layout.length(), x.shape[-1])
+            self.errors[part][answered if part.layer is None else read] = rounding_errors(x)
+        outputs = self.real.predict(function, inputs)
+        self.waiting.append((torch.from_numpy(outputs[LOGITS]), answered))
+        return outputs
+
+    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """PyTorch runs once for all the calls since the text last went back."""
+        expected = self._expected()
+        self.paired += [(logits, expected[rows].clone()) for logits, rows in self.waiting]
+        self.waiting = []
+        return self.paired
+
+    def _tap(self, plan: schema.ExecutionPlan) -> list[Part]:
+        """Make each 4-bit matrix's input an output, in memory that nothing else overwrites."""
+        names = {f"{part}_weight".encode(): part for part in self.matrices}
+        arenas = plan.non_const_buffer_sizes
+        parts = []
+        for instruction in plan.chains[0].instructions:
+            call = instruction.instr_args
+            is_delegated = isinstance(call, schema.DelegateCall)
+            for note in plan.delegates[call.delegate_index].compile_specs if is_delegated else ():
+                if part := names.get(note.value.partition(b":")[0]):
+                    x = plan.values[call.args[0]].val
+                    x.allocation_info = assembly.allocation(len(arenas), 0)
+                    arenas.append(methods.room_for("float32", x.sizes))
+                    plan.outputs.append(call.args[0])
+                    parts.append(part)
+        return parts
+
+    def _expected(self) -> Tensor:
+        reference = oracle.reference(self.model)
+        with ExitStack() as hooks:
+            for part in self.errors:
+                if part.layer is None:
+                    module = reference.get_output_embeddings()
+                else:
+                    name = self.model.TENSORS[part.role].format(part.layer)
+                    module = reference.base_model.get_submodule(name)
+                hooks.enter_context(module.register_forward_hook(partial(self._add_errors, part)))
+            return oracle.logits(self.model, self.ids)
+
+    def _add_errors(self, part: Part, module: Any, inputs: Any, output: Tensor) -> None:
+        errors = self.errors[part][: output.shape[1]]
+        matrix = self.matrices[part]
+        output[0][:, self.model.rows(part)] += errors @ matrix[:].T
