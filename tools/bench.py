@@ -16,6 +16,7 @@ from typing import Any
 
 from benchmarks import (
     android,
+    android_4_bits,
     answering,
     compressing,
     converting,
@@ -70,13 +71,16 @@ GROUPS: dict[str, list[Side]] = {
     "Growth, against ten times the smaller": [(growing.tenfold, "")],
     "Start": [(running.import_time, "coremltools"), (running.import_time, "gptlab")],
 }
+# These have several sides, and so a table of their own.
+TABLES: dict[str, list[Side]] = {"Android, SmolLM2 at 4 bits": [(android_4_bits.table, "SmolLM2")]}
+SIDES = GROUPS | TABLES
 RUN_ONCE = ("Advise", "Compress", "Android", "Swift", "ExecuTorch", "Keyboard")
 
 
-def one_round(title: str) -> list[Figures]:
+def one_round(title: str) -> list[Any]:
     """The other side's figures, then gptlab's."""
     found = []
-    for index in range(len(GROUPS[title])):
+    for index in range(len(SIDES[title])):
         with tempfile.TemporaryDirectory() as cache:
             settings = {"GPTLAB_CACHE": cache, "OMP_NUM_THREADS": str(workers.THREADS)}
             command = [sys.executable, __file__, "--side", title, str(index)]
@@ -102,6 +106,14 @@ def row(title: str, key: str, rounds: list[list[Figures]]) -> str:
     return f"| {title}: {key} | {other:.4g} | {ours:.4g} | {ratio} |"
 
 
+def wide_table(title: str) -> str:
+    (sides,) = one_round(title)
+    rows = [[title, *sides], ["---"] * (1 + len(sides))]
+    for key in next(iter(sides.values())):
+        rows.append([key, *(f"{figures[key]:.4g}" for figures in sides.values())])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
 def main(count: str = "3", only: str = "") -> None:
     print("| Work | Other side | gptlab | Ratio (lowest to highest) |\n|---|---|---|---|")
     for title in GROUPS:
@@ -110,13 +122,16 @@ def main(count: str = "3", only: str = "") -> None:
             rounds = [one_round(title) for _ in range(1 if is_slow else int(count))]
             for key in rounds[0][1]:
                 print(row(title, key, rounds), flush=True)
+    for title in TABLES:
+        if only.lower() in title.lower():
+            print(f"\n{wide_table(title)}")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--side"]:
         logging.disable()
         warnings.simplefilter("ignore")
-        function, argument = GROUPS[sys.argv[2]][int(sys.argv[3])]
+        function, argument = SIDES[sys.argv[2]][int(sys.argv[3])]
         print(json.dumps(function(argument)))
     else:
         main(*sys.argv[1:])

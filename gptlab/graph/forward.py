@@ -246,9 +246,13 @@ class Forward:
             gamma = weights.constant(f"{part}_weight", gain)
             beta = weights.constant(f"{part}_bias", weights.vector(part, "bias"))
             return mb.layer_norm(x=x, axes=[-1], gamma=gamma, beta=beta, epsilon=epsilon)
-        # Squares overflow fp16 from 256. But [x, -x] has mean 0, so its LayerNorm is x's RMSNorm.
+        return self.rms_norm(x, f"{part}_weight", gain, epsilon)
+
+    def rms_norm(self, x: Var, name: str, gain: np.ndarray, epsilon: Var) -> Var:
+        """Squares overflow fp16 from 256. But [x, -x] has mean 0, so its LayerNorm is the same."""
+        mb = self.mb
         both = mb.concat(values=[x, self.scale(x, -1)], axis=-1)
-        gamma = weights.constant(f"{part}_weight", np.tile(gain, 2))
+        gamma = self.weights.constant(name, np.tile(gain, 2))
         normed = mb.layer_norm(x=both, axes=[-1], gamma=gamma, epsilon=epsilon)
         return mb.split(x=normed, num_splits=2, axis=-1)[0]
 

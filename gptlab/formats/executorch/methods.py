@@ -4,6 +4,8 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gptlab.formats.executorch.kernels import INTEGER, Call, Kernels
 from gptlab.graph import count_bytes
 from gptlab.graph.builder import Var
@@ -24,6 +26,13 @@ class AndroidForward(Forward):
 
     def product(self, x: Var, weight: Var, bias: Var, name: str) -> Var:
         return self.mb.linear(x, weight, bias, name)
+
+    def rms_norm(self, x: Var, name: str, gain: np.ndarray, epsilon: Var) -> Var:
+        mb = self.mb
+        squares = mb.reduce_sum(mb.mul(x, x), axes=[-1], keep_dims=True)
+        mean = mb.mul(squares, 1 / len(gain))
+        normed = mb.mul(x, mb.each("aten::rsqrt.out", mb.add(mean, epsilon)))
+        return mb.mul(normed, self.weights.constant(name, gain))
 
 
 class CachedForward(AndroidForward):
