@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := $(shell grep -ow 'torch==[0-9.]*' pyproject.toml)
 
-.PHONY: bench lab report spike test test-ios test-macos test-quick test-slow test-swift
+.PHONY: bench lab report spike test test-ios test-kotlin test-macos test-quick test-slow test-swift
 
 lab: .venv/ready
 	$(BIN)/gptlab lab notebooks
@@ -25,11 +25,15 @@ test: .venv/ready
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: .venv/ready
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -q -n 2 --dist worksteal -m 'not (thorough or slow or swift)'
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q -n 2 --dist worksteal -m 'not (thorough or slow or swift or kotlin)'
 
 test-swift: .venv/ready
 	swift --version
 	$(BIN)/pytest -m swift -rP
+
+test-kotlin: .venv/ready
+	kotlinc -version
+	$(BIN)/pytest -m kotlin
 
 test-macos: .venv/ready
 	$(BIN)/pytest -m 'macos and not slow' -rP

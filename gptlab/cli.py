@@ -99,14 +99,14 @@ def check(
 ) -> bool:
     """Return whether a package's verdict is not accepted, or it has one of the named findings."""
     from gptlab import Study, check, read_readings
-    from gptlab.fit.check import FoldersBudget
+    from gptlab.fit.check import Unset
     from gptlab.formats.coreml.audit import CODES
 
     codes = [code for listed in fail_on for code in listed.split(",")]
     for code in codes:
         require_choice("--fail-on", code, CODES)
     study = sum(map(read_readings, readings), Study())
-    budget = FoldersBudget(otherwise=None) if budget_mb is None else budget_mb
+    budget = Unset(has_usual=False) if budget_mb is None else budget_mb
     verdicts = [check(package, budget, study=study, **app) for package in packages]
     rows = []
     has_failed = False

@@ -146,6 +146,23 @@ def test_a_folder_of_the_third_release_is_checked_and_replaced(tmp_path):
     assert [path.name for path in folder.glob("*.mlpackage")] == [package.path.name]
 
 
+@THOROUGH
+@pytest.mark.parametrize("release", [SECOND, THIRD])
+def test_an_android_folder_is_checked_verified_run_and_replaced(release, tmp_path):
+    """Its queries, keys and values were compressed as one tensor, and each is too small alone."""
+    model = gl.GPT2(32, 1, 2, 64, vocab_size=70, n_positions=16, seed=3, initializer_range=0.2)
+    folder = shutil.copytree(release / "android", tmp_path / "app")
+    assert gl.check(folder, "android 4 GB").verdict == "fits"
+    (path,) = folder.glob("*.pte")
+    (run,) = gl.measure(path, model=model).runs
+    assert run.error is None and 0 < run.kl_divergence < 0.01
+    assert error(gl.load(path), model, ids_for(model, 16)) < 0.1
+    if release == THIRD:  # the second's folders have no record
+        package = gl.convert(model, gl.Static(8), format="executorch")
+        package.export(folder, overwrite=True)
+        assert [each.name for each in folder.glob("*.pte")] == [package.path.name]
+
+
 def test_a_package_from_a_later_release_asks_for_an_upgrade(tmp_path):
     def restamp(message):
         message.description.metadata.userDefined["gptlab"] = '{"version": 99}'

@@ -53,8 +53,8 @@ class Scheme:
             return elements // 2 + float_bytes * LEVELS
         blocks = elements // self.block
         integers = elements if self.kind == "int8" else elements // 2
-        if options.format == "executorch":  # XNNPACK keeps the scales of blocks in bf16
-            return integers + (4 if self.kind == "int8" else 2) * blocks
+        if self.kind == "int4" and not options.target:  # on Android, the scales are in bf16
+            return integers + 2 * blocks
         zero_points = 0 if options.target == "iOS18" else blocks
         return integers + float_bytes * blocks + zero_points
 

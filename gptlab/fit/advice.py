@@ -45,19 +45,24 @@ def advise(
     *,
     app_mb: float | None = None,
     accept: str = FITS,
-    format: str = DEFAULTS.format,
+    format: str | None = None,
     compute_units: str | None = None,
     lexicon: Lexicon | None = None,
 ) -> "Advice":
-    """Rank the packages that take any prompt up to `max_length`. An unset `target` is any."""
+    """Rank the packages that take any prompt up to `max_length`. An unset `target` is any.
+
+    An unset `format` is the one that the budget's app would use.
+    """
     if budget_mb is None:
         raise GptlabError("advise needs a budget: a number of MB, or a name such as keyboard.")
     require_choice("accept", accept, (FITS, MAY_FIT))
+    budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
+    limit = budget.limit()
+    format = format or (limit and limit.format) or DEFAULTS.format
     require_choice("format", format, [name for name, each in FORMATS.items() if each.is_advised])
     require_model(model)
     model = model.current()
     subject = Subject.of(estimate(model, Static(max_length), format=format, target=target))
-    budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
     budget.require_usable(subject.format)
     goal = Goal(model, max_length, subject.format, target, may_raise_target=not target)
     search = Search(goal, replace(subject, is_converted=True), budget, accept)

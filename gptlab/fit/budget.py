@@ -79,6 +79,11 @@ class Budget:
             raise GptlabError(f"{what}: leave lexicon= unset.")
 
 
+def usual_name(format: Format) -> str:
+    """The tightest of the common places for such a package."""
+    return "android 4 GB" if format.platform == "Android" else "keyboard"
+
+
 def _number_or_name(budget: float | str) -> float | str:
     if not isinstance(budget, str):
         return positive_number("The budget", budget)

@@ -122,10 +122,9 @@ class Search:
         return {name: getattr(goal, name) for name, goal in found.items() if goal}
 
     def _is_met(self, goal: Goal) -> bool:
-        """The most promising package is converted if its plan is good enough, or cannot tell."""
+        """The most promising package is converted if its plan is good enough."""
         best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.promise)
-        wanted = MAY_FIT if best.fit.subject.need.unknown else self.accept
-        return best.fit.verdict in (FITS, wanted) and self.accepts(self._confirmed(best))
+        return best.fit.verdict in (FITS, self.accept) and self.accepts(self._confirmed(best))
 
     def _planned(self, choices: list[Choice], **options: str) -> list[Candidate]:
         found = []
@@ -154,11 +153,11 @@ class Search:
             return planned
 
     def _scored(self, candidate: Candidate) -> Candidate:
-        """Where it is quick to write one, score a package that gives every row in one call."""
+        """Score a package that gives every row in one call."""
         request, model = candidate.request, self.goal.model
         if not (candidate.is_verified and request.options.weights):
             return candidate
-        if self.goal.format.is_quick_to_write and request.options.logits != "all":
+        if request.options.logits != "all":
             shape = Static(min(SCORED_LENGTH, model.n_positions))
             request = structs.replace(request, shape=shape)
             request = request.with_options(logits="all", kv_cache=False, prefill=None)

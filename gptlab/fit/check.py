@@ -7,12 +7,12 @@ from gptlab import files, views, workers
 from gptlab.errors import Findings, GptlabError
 from gptlab.files import AnyPath
 from gptlab.fit import exported, published, words
-from gptlab.fit.budget import Budget
+from gptlab.fit.budget import Budget, usual_name
 from gptlab.fit.changes import Change, find_changes
 from gptlab.fit.judge import Fit, judge
 from gptlab.fit.steps import Steps, find_steps
 from gptlab.fit.subject import Subject
-from gptlab.formats import format_of, open_package
+from gptlab.formats import Package, open_package
 from gptlab.graph import Estimate
 from gptlab.keyboard.lexicon import Lexicon
 from gptlab.measurement.run import Run
@@ -65,19 +65,19 @@ def explain(subject: Subject, runs: Sequence[Run], budget: Budget) -> Verdict:
 
 
 @dataclass(frozen=True)
-class FoldersBudget:
-    """The budget that a folder was exported for."""
+class Unset:
+    """Stands for the budget that a folder was exported for, or else for its platform's usual."""
 
-    otherwise: str | None
+    has_usual: bool
 
 
-FOLDERS_OR_KEYBOARD = FoldersBudget(otherwise="keyboard")
+USUAL = Unset(has_usual=True)
 
 
 @workers.progress("Planning")
 def check(
     package: "AnyPath | Estimate",
-    budget_mb: float | str | FoldersBudget | None = FOLDERS_OR_KEYBOARD,
+    budget_mb: float | str | Unset | None = USUAL,
     app_mb: float | None = None,
     study: Study | None = None,
     *,
@@ -86,21 +86,24 @@ def check(
 ) -> Verdict:
     """Whether it fits beside an app of `app_mb`. A `study` adds its measurements and readings."""
     runs = runs_in(study)
-    record = None if isinstance(package, Estimate) else exported.read(files.absolute(package))
-    if isinstance(budget_mb, FoldersBudget):
-        budget_mb = (record and record.budget) or budget_mb.otherwise
+    known: Package | Estimate
+    if isinstance(package, Estimate):
+        record, known = None, package
+    else:
+        record = exported.read(files.absolute(package))
+        known = open_package(files.absolute(package) / record.package if record else package)
+    subject = Subject.of(known)
+    if isinstance(budget_mb, Unset):
+        usual = usual_name(subject.format) if budget_mb.has_usual else None
+        budget_mb = (record and record.budget) or usual
     if record and app_mb is None:
         app_mb = record.app_mb
     budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
-    if isinstance(package, Estimate):
-        budget.require_usable(format_of(package.request))
-        return explain(Subject.of(package), runs, budget)
-    opened = open_package(files.absolute(package) / record.package if record else package)
-    budget.require_usable(opened.format)
-    subject = Subject.of(opened)
+    budget.require_usable(subject.format)
     if record:
         subject, budget = record.applied_to(subject, budget)
-    return replace(explain(subject, runs, budget), findings=opened.audit())
+    findings = known.audit() if isinstance(known, Package) else Findings()
+    return replace(explain(subject, runs, budget), findings=findings)
 
 
 def runs_in(study: Study | None) -> list[Run]:

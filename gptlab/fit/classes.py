@@ -1,6 +1,7 @@
-"""The classes of Core ML package. Each has one formula for the most that a package takes.
+"""The classes of package. Each has one formula for the most that a package takes.
 
-The formulas are fitted to `published_readings.csv`, and a test holds them to it.
+Core ML's are fitted to `published_readings.csv`, and a test holds them to it. Android's is only
+checked against it.
 """
 
 from dataclasses import dataclass
@@ -47,6 +48,19 @@ RECIPE = PackageClass("a package in the CPU recipe", 15, 1 / 8, 1 / 8, 3)
 RECIPE_VARIANT = PackageClass("a variant of the CPU recipe", 20, 0.65, 0.65, 3)
 PLAIN = PackageClass("a static package with one function and no cache", 15, 1, 3, 1)
 STATIC = PackageClass("a static package with a cache or several functions", 150, 1, 3, 3)
+
+
+ANDROID_RUNTIME_MB = 20  # assumed, for ExecuTorch's library, its threads and XNNPACK's scratch
+
+
+def android_terms(need: Need) -> dict[str, float]:
+    """XNNPACK packs a copy of every matrix, and the file's own pages may stay in memory too."""
+    return {
+        "weights": 2 * need.weights,
+        "cache": need.cache,
+        "activations": need.activations,
+        "runtime": ANDROID_RUNTIME_MB * MB,
+    }
 
 
 def classify(recipe: Recipe, compute_units: str) -> PackageClass | None:

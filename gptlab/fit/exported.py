@@ -24,7 +24,7 @@ RECORD = "gptlab.json"
 FOR_SWIFT = "Sources/TextPrediction/Tokenizer"
 LEXICON = f"{FOR_SWIFT}/lexicon.safetensors"
 SUFFIXES = [format.suffix for format in FORMATS.values()]
-EDITABLE = (".md", ".html", ".swift")  # the verdict does not rest on these
+EDITABLE = (".md", ".html", ".swift", ".kt")  # the verdict does not rest on these
 NO_PLAN: dict[str, Any] = {"planned_weights": None, "planned_activations": None}
 OTHER = "other"  # stands for a sheet's own words
 

@@ -14,6 +14,7 @@ from gptlab.fit.classes import (
     RECIPE,
     RECIPE_VARIANT,
     PackageClass,
+    android_terms,
     classify,
     processor_for,
 )
@@ -102,7 +103,8 @@ def judge(subject: Subject, runs: Sequence[Run], budget: Budget) -> Fit:
     evidence = gather(subject, runs, units)
     terms = _terms(subject, package_class, units)
 
-    planned_low = need.working if units == CPU else need.low  # the CPU maps weights from their file
+    mapped_weights = need.weights if units == CPU else need.looked_up
+    planned_low = need.low - mapped_weights
     readings = [each.size for each in evidence if each.weight >= Weight.PARTIAL and each.size]
     low = max(readings, default=planned_low)
     floors = list(_floors(subject, evidence, units))
@@ -137,9 +139,8 @@ def _terms(subject: Subject, package_class: PackageClass | None, units: str | No
     need = subject.need
     if need.unknown:
         return None
-    if not units:  # such a file declares all that its runtime reserves
-        weights = need.expanded_weights
-        return {"weights": weights, "cache": need.cache, "activations": need.activations}
+    if not units:
+        return android_terms(need)
     if not (package_class and published.support(package_class)):
         return None
     return package_class.terms(need, units, published.is_far_larger(need, package_class))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gptlab.files import MB, megabytes
 from gptlab.fit import published
+from gptlab.fit.budget import usual_name
 from gptlab.fit.changes import Change, lowered
 from gptlab.fit.classes import CPU, TITLES
 from gptlab.fit.evidence import Weight
@@ -95,7 +96,8 @@ def need(fit: Fit) -> str:
 def next_step(fit: Fit, changes: list[Change], steps: Steps, are_listed: bool = False) -> str:
     """If the changes `are_listed` under it, it does not repeat the first."""
     if not fit.limit:
-        return 'For a verdict, give a budget: a number of MB, or a name such as "keyboard".'
+        name = usual_name(fit.subject.format)
+        return f'For a verdict, give a budget: a number of MB, or a name such as "{name}".'
     if fit.subject.recipe and fit.subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
         return "Run it on the CPU alone: on the GPU, such a package is reported to abort."
     if fit.verdict == FITS:
@@ -190,7 +192,11 @@ def _rule(fit: Fit) -> Iterator[str]:
     if need.unknown:
         yield f"Its peak is unknown, since the plan leaves out {need.unknown}."
     elif not fit.compute_units:
-        yield "Both ends are planned from the file. The high end has its runtime's copies."
+        yield (
+            "Both ends are planned. The high end has the weights twice, since XNNPACK packs a copy"
+            " while the file may stay in memory. Others' readings on Android are of whole apps, so"
+            " it is only checked against those, and not fitted to them."
+        )
     elif not (package_class and (readings := published.support(package_class))):
         yield (
             "Its peak is unknown. A flexible shape has spiked by over 200 MB at load, and is known"

@@ -22,7 +22,6 @@ COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
 RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
 SCRATCH = "scratch"
 TOKENIZER_REMEDY = "Save the package alone, with `save`, and give the app a tokenizer of its own."
-CHUNK = 32  # tokens of prefill: longer chunks are reported to fail on the Neural Engine
 LAST = {"logits": "last"}
 WORKER_ENVIRONMENT = (
     ("TQDM_DISABLE", "1"),
@@ -125,9 +124,10 @@ class Format:
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)  # the default is first
     compressions: ClassVar[tuple[str, ...]] = ()  # the values of `weights`, most faithful first
     targets: ClassVar[tuple[str, ...]] = ()
-    is_quick_to_write: ClassVar[bool] = False
+    chunk: ClassVar[int] = 32  # tokens of prefill: more are reported to fail on the Neural Engine
     is_advised: ClassVar[bool] = False  # whether its need is known well enough to choose by
     has_swift: ClassVar[bool] = False  # whether gptlab's Swift can call it
+    has_kotlin: ClassVar[bool] = False  # whether gptlab's Kotlin can, if it has a cache
     has_compute_units: ClassVar[bool] = False  # whether an app can choose the processors
     tokenizer: ClassVar[str] = "unknown"  # what an app runs, unless it has gptlab's Swift
 
@@ -240,7 +240,7 @@ class Format:
 
     def choices(self, length: int) -> list[Choice]:
         """The ways to take any prompt up to `length`. `make_request` may refuse some."""
-        cached = {"kv_cache": True, "prefill": min(CHUNK, length) if length > 1 else None}
+        cached = {"kv_cache": True, "prefill": min(self.chunk, length) if length > 1 else None}
         return [Choice(Static(length), cached | LAST)]
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:

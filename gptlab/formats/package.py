@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gptlab import cache, files, views, workers
-from gptlab.compress.schemes import scheme_of
 from gptlab.errors import Findings, GptlabError
 from gptlab.formats.base import Format, LoadOptions, Runtime, RuntimeKind
 from gptlab.graph import Plan
@@ -58,8 +57,7 @@ class Package:
             return None
         from gptlab.formats import weights
 
-        options = self.request.options
-        return weights.match(model, lambda part, _: scheme_of(model.decoder, part, options))
+        return weights.match(model, self.request.options)
 
     def require_whole(self) -> None:
         """Refuse a package that has lost some of its bytes, before it is handed on."""

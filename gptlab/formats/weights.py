@@ -13,7 +13,7 @@ from gptlab.errors import GptlabError
 from gptlab.graph.builder import Var
 from gptlab.graph.forward import StoredMatrix
 from gptlab.models import MISMATCH, Model, Part, oracle
-from gptlab.spec import Request
+from gptlab.spec import Options, Request
 
 Encoded = tuple[str | None, rounding.Rounded]  # with no kind of compression, the codes are floats
 
@@ -114,7 +114,11 @@ def originals(model: Model) -> dict[Part, Original]:
     return {part: Original(model.whole_tensor(read, part), model.rows(part)) for part in parts}
 
 
-def match(model: Model, scheme_for: Callable[[Part, Original], schemes.Scheme]) -> Match:
+def match(model: Model, options: Options) -> Match:
+    return rounded_again(model, lambda part, _: schemes.scheme_of(model.decoder, part, options))
+
+
+def rounded_again(model: Model, scheme_for: Callable[[Part, Original], schemes.Scheme]) -> Match:
     """Round the model's matrices again, for a format whose own cannot be read back.
 
     A package that holds other weights then fails on its logits.

@@ -35,6 +35,13 @@ def logits(model: Model, ids: list[int]) -> Tensor:
     return reference(model)(torch.tensor([ids]), use_cache=False).logits[0]
 
 
+def layer(model: Model, part: Part) -> Any:
+    """The reference's module that multiplies by a matrix."""
+    if part.layer is None:
+        return reference(model).get_output_embeddings()
+    return reference(model).base_model.get_submodule(model.TENSORS[part.role].format(part.layer))
+
+
 def rope_tables(model: Model, length: int, windowed: bool) -> tuple[Tensor, Tensor]:
     """RoPE's cosines and sines, each [length, rotary_dim]. transformers knows every type."""
     architecture = model.architecture()

@@ -1,4 +1,4 @@
-"""The folder that goes into an app: the package, its tokenizer, a report, a README and Swift."""
+"""The folder that goes into an app: the package, its tokenizer, a report, a README and code."""
 
 import shutil
 import warnings
@@ -35,6 +35,7 @@ from gptlab.text import prompts
 
 CODE = "Sources/TextPrediction/Code"
 STANDALONE = "Standalone/Predictor.swift"
+KOTLIN = "LanguageModel.kt"
 CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
 CHECKED_LOGITS = 16  # of the likeliest tokens, and as many others
 SAMPLE = {"prompt": "Once upon a time", "typed": "See you tom"}
@@ -70,7 +71,7 @@ def export(
         raise GptlabError(f"{what}: leave lexicon=, blocked=, allow_offensive= and start= unset.")
     exporting = workers.progress(f"Exporting {package.path.name}")
     with exporting, folders.writing(folder, exported.RECORD, overwrite) as written:
-        values |= _make_room(written, package)
+        values |= _make_room(written, package, values["has_kotlin"])
         draft = written.draft
         package.save(draft)
         if values["has_tokenizer"]:
@@ -94,6 +95,8 @@ def export(
         values["sample"] = values["has_tokenizer"] and _ask(package, _sample, suggesting)
         if format.has_swift and request.is_language_model:
             _write_swift(package, draft, values)
+        if values["has_kotlin"]:
+            _write_kotlin(package, draft, values)
         swift.render(f"{format.name}/README.md.j2", draft / values["readme"], **values)
         readings = [run for run in record.runs if run.source == "reported"]
         shown = advice or Study([*map(figures_of, checked), *readings])
@@ -105,7 +108,7 @@ def export(
     return folder
 
 
-def _make_room(written: folders.Output, package: Package) -> dict[str, Any]:
+def _make_room(written: folders.Output, package: Package, has_kotlin: bool) -> dict[str, Any]:
     """Refuse before any work if a file is in the way. A README or a manifest is gone around."""
     readme, manifest = (
         name.replace(".", ".gptlab.") if written.is_the_users(name) else name
@@ -117,6 +120,8 @@ def _make_room(written: folders.Output, package: Package) -> dict[str, Any]:
         tokenizer_files = ("tokenizer.json", "tokenizer_config.json")
         names += [manifest, "Predictor.swift", STANDALONE, *code]
         names += [f"{exported.FOR_SWIFT}/{name}" for name in tokenizer_files]
+    if has_kotlin:
+        names += [KOTLIN, "tokenizer.json"]
     written.require_room(names)
     is_switched_on = exported.uses_swift_transformers(written.folder / manifest)
     return {"readme": readme, "manifest": manifest, "uses_swift_transformers": is_switched_on}
@@ -135,6 +140,7 @@ def _describe(package: Package, request: Request) -> dict[str, Any]:
     target, inputs = request.options.target, package.layout.inputs
     checkpoint = request.model.checkpoint
     longest = request.length if request.shape else UNBOUNDED_LENGTH
+    has_tokenizer = bool(checkpoint and checkpoint.has_tokenizer())
     return {
         "origin": checkpoint and cards.origin(checkpoint),
         "lead": [0],
@@ -148,7 +154,8 @@ def _describe(package: Package, request: Request) -> dict[str, Any]:
         "library_version": version(package.format.library).partition("+")[0],
         "ios": target and int(target.removeprefix("iOS")),
         "has_random_weights": request.has_random_weights,
-        "has_tokenizer": bool(checkpoint and checkpoint.has_tokenizer()),
+        "has_tokenizer": has_tokenizer,
+        "has_kotlin": package.format.has_kotlin and has_tokenizer and request.options.kv_cache,
     }
 
 
@@ -163,6 +170,22 @@ def _write_swift(package: Package, draft: Path, values: dict[str, Any]) -> None:
     swift.write_nonisolated(draft / "Predictor.swift", draft / STANDALONE)
     shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
     swift.render("ExportedText.swift.j2", draft / CODE / "ExportedText.swift", **values)
+
+
+def _write_kotlin(package: Package, draft: Path, values: dict[str, Any]) -> None:
+    vocabulary = values["vocabulary"]
+    tokens = vocabulary.tokenizer
+    added = tokens.added_tokens_decoder.values()
+    digests = [folders.digest(path)[:16] for path in (package.path, draft / "tokenizer.json")]
+    swift.render(
+        f"{KOTLIN}.j2",
+        draft / KOTLIN,
+        digest="".join(digests),
+        start_text=tokens.decode(vocabulary.start_tokens),
+        end_texts=[prompts.continuation(tokens, [end], [end]) for end in values["end_tokens"]],
+        control_texts=[token.content for token in added if token.special],
+        **values,
+    )
 
 
 def _ask(package: Package, function: Any, *arguments: Any) -> Any:

@@ -15,6 +15,7 @@ class Need:
     unknown: str | None = None  # what the plan leaves out
     cache: int = 0
     recipe: Recipe | None = None  # of a Core ML package
+    looked_up: int = 0  # of a `.pte`'s weights, the table whose rows stay in the file until used
     # Studies that were saved with no recipe have these, and keep them.
     is_flexible: bool | None = None
     target: str | None = None

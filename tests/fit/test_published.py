@@ -117,4 +117,5 @@ def test_a_class_with_no_readings_is_unknown(monkeypatch):
 )
 def test_the_class_chooses_the_processor(shape, options, units):
     found = gl.check(gl.estimate(POST, shape, **options))
-    assert found.compute_units == units and (found.nearest is None) == (units is None)
+    assert found.compute_units == units
+    assert found.nearest.format == options.get("format", "coreml")

@@ -18,7 +18,7 @@ from gptlab.ui.still import PLOTLY
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("0*.ipynb"))
 FOLDERS = {
     "04_fit_a_budget": ("app", 200),
-    "05_android": ("android", 200),
+    "05_android": ("android",),
     "08_keyboard": ("keyboard",),
 }
 

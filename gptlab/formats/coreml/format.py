@@ -145,7 +145,6 @@ class CoreML(Format):
     precisions = ("fp16", "fp32")
     compressions = ("int8", "int8-block", "mixed", "int4", "palette4")
     targets = TARGETS
-    is_quick_to_write = True
     is_advised = True
     has_swift = True
     has_compute_units = True

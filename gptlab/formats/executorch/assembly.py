@@ -3,6 +3,7 @@
 The serialisers are private to ExecuTorch, which is why its version is pinned.
 """
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,17 @@ class File:
         whole = PTEFile(program, named_data=NamedDataStoreOutput(buffers, entries, {}))
         with path.open("wb") as file:
             serialize_pte_binary(whole).write_to_file(file)
+
+
+def unique_name(name: str, data: bytes, salt: str) -> str:
+    """On Android, all the models in an app share packed weights by name, so it gets a digest."""
+    digest = hashlib.sha256(data)
+    digest.update(salt.encode())
+    return f"{name}:{digest.hexdigest()[:16]}"
+
+
+def plain_name(unique: str) -> str:
+    return unique.partition(":")[0]
 
 
 def allocation(arena: int, offset: int) -> schema.AllocationDetails:

@@ -35,12 +35,17 @@ def cache_bytes(request: Request | None) -> int:
     return count_bytes("float32", request.language_model.decoder.cache_shape(request.context))
 
 
-def tied_bytes(request: Request | None) -> int:
-    """XNNPACK packs its own copy of a tied head, while the file's stays in use as the embedding."""
-    if not (request and request.is_language_model and request.language_model.decoder.tied_head):
-        return 0
-    scheme = schemes.scheme_of(request.language_model.decoder, Part("embedding"), request.options)
-    return scheme.stored_bytes(request.options) if scheme.kind else 4 * math.prod(scheme.shape)
+def with_embedding(need: Need, request: Request | None) -> Need:
+    """The embedding is read from the file. If it is the head too, XNNPACK packs a copy of it."""
+    size, is_tied = 0, False
+    if request and request.is_language_model:
+        decoder, options = request.language_model.decoder, request.options
+        scheme = schemes.scheme_of(decoder, Part("embedding"), options)
+        size = scheme.stored_bytes(options) if scheme.kind else 4 * math.prod(scheme.shape)
+        is_tied = decoder.tied_head
+    if is_tied:
+        return replace(need, expanded_weights=need.weights + size)
+    return replace(need, expanded_weights=need.weights, looked_up=size)
 
 
 class ExecuTorchPackage(Package):
@@ -82,7 +87,7 @@ class ExecuTorchPackage(Package):
             alive += arena
             steps.append(Step("arena", name, (arena,), arena, alive))
         size = files.size_of(self.path)
-        need = Need(size, size + tied_bytes(self.request), cache + alive, cache=cache)
+        need = with_embedding(Need(size, size, cache + alive, cache=cache), self.request)
         length = layout.length(length)
         weights = {self.path.name: size}
         return Plan(need, length, layout.function_for(length), weights, steps, steps, package=self)
@@ -128,7 +133,9 @@ class ExecuTorch(Format):
     extra = "android"
     features = ("kv_cache", "prefill", "Buckets", "graph")
     compressions = ("int8", "int4")
+    chunk = 128
     is_advised = True
+    has_kotlin = True
     tokenizer = "executorch"
 
     def claims(self, path: Path) -> bool:
@@ -172,8 +179,7 @@ class ExecuTorch(Format):
 
     def estimate(self, request: Request) -> Estimate:
         found = estimate_forward(request, self.layout(request), _arenas)
-        expanded = found.need.weights + tied_bytes(request)
-        return replace(found, need=replace(found.need, expanded_weights=expanded))
+        return replace(found, need=with_embedding(found.need, request))
 
 
 def _require_whole_blocks(request: Request) -> None:

@@ -5,6 +5,7 @@ roundings the other way, so a simulation is as noisy as a fault. Instead, a copy
 gives each matrix's input, and the errors of rounding those are added to the model's own products.
 """
 
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from gptlab.formats.executorch import assembly, methods
 from gptlab.models import Model, Part, oracle
 from gptlab.spec import Arrays, Layout
 from gptlab.spec.layout import LOGITS, POSITION, TOKENS
+
+Parts = tuple[Part, ...]  # the matrices that share an input
 
 
 def rounding_errors(x: Tensor) -> Tensor:
@@ -54,7 +57,7 @@ class Replay(Runtime):
         self.tapped = {plan.name: self._tap(plan) for plan in plans}
         self.copy = runtime.Runtime.get().load_program(bytes(serialize_pte_binary(file)))
         self.ids: list[int] = []
-        self.errors: dict[Part, Tensor] = {}  # of each matrix's input, at each position
+        self.errors: dict[Parts, Tensor] = {}  # of each input, at each position
         self.waiting: list[tuple[Tensor, slice]] = []  # logits, and their positions
         self.paired: list[tuple[Tensor, Tensor]] = []
 
@@ -72,10 +75,11 @@ class Replay(Runtime):
 
         arguments = list(map(torch.from_numpy, inputs.values()))
         _, *taps = self.copy.load_method(function).execute(arguments)
-        for part, x in zip(self.tapped[function], taps, strict=True):
-            if part not in self.errors:
-                self.errors[part] = torch.zeros(layout.length(), x.shape[-1])
-            self.errors[part][answered if part.layer is None else read] = rounding_errors(x)
+        for parts, x in zip(self.tapped[function], taps, strict=True):
+            if parts not in self.errors:
+                self.errors[parts] = torch.zeros(layout.length(), x.shape[-1], dtype=torch.half)
+            is_head = parts == (self.model.decoder.head,)
+            self.errors[parts][answered if is_head else read] = rounding_errors(x)
         outputs = self.real.predict(function, inputs)
         self.waiting.append((torch.from_numpy(outputs[LOGITS]), answered))
         return outputs
@@ -87,36 +91,31 @@ class Replay(Runtime):
         self.waiting = []
         return self.paired
 
-    def _tap(self, plan: schema.ExecutionPlan) -> list[Part]:
+    def _tap(self, plan: schema.ExecutionPlan) -> list[Parts]:
         """Make each 4-bit matrix's input an output, in memory that nothing else overwrites."""
-        names = {f"{part}_weight".encode(): part for part in self.matrices}
-        arenas = plan.non_const_buffer_sizes
-        parts = []
+        names = {f"{part}_weight": part for part in self.matrices}
+        readers: dict[int, Parts] = defaultdict(tuple)  # by the input's place among the values
         for instruction in plan.chains[0].instructions:
             call = instruction.instr_args
-            is_delegated = isinstance(call, schema.DelegateCall)
-            for note in plan.delegates[call.delegate_index].compile_specs if is_delegated else ():
-                if part := names.get(note.value.partition(b":")[0]):
-                    x = plan.values[call.args[0]].val
-                    x.allocation_info = assembly.allocation(len(arenas), 0)
-                    arenas.append(methods.room_for("float32", x.sizes))
-                    plan.outputs.append(call.args[0])
-                    parts.append(part)
-        return parts
+            if isinstance(call, schema.DelegateCall):
+                for note in plan.delegates[call.delegate_index].compile_specs:
+                    if part := names.get(assembly.plain_name(note.value.decode())):
+                        readers[call.args[0]] += (part,)
+        arenas = plan.non_const_buffer_sizes
+        for index in readers:
+            x = plan.values[index].val
+            x.allocation_info = assembly.allocation(len(arenas), 0)
+            arenas.append(methods.room_for("float32", x.sizes))
+            plan.outputs.append(index)
+        return list(readers.values())
 
     def _expected(self) -> Tensor:
-        reference = oracle.reference(self.model)
         with ExitStack() as hooks:
-            for part in self.errors:
-                if part.layer is None:
-                    module = reference.get_output_embeddings()
-                else:
-                    name = self.model.TENSORS[part.role].format(part.layer)
-                    module = reference.base_model.get_submodule(name)
-                hooks.enter_context(module.register_forward_hook(partial(self._add_errors, part)))
+            for parts, errors in self.errors.items():
+                for part in parts:
+                    add = partial(self._add_errors, part, errors[: len(self.ids)])
+                    hooks.enter_context(oracle.layer(self.model, part).register_forward_hook(add))
             return oracle.logits(self.model, self.ids)
 
-    def _add_errors(self, part: Part, module: Any, inputs: Any, output: Tensor) -> None:
-        errors = self.errors[part][: output.shape[1]]
-        matrix = self.matrices[part]
-        output[0][:, self.model.rows(part)] += errors @ matrix[:].T
+    def _add_errors(self, part: Part, errors: Tensor, layer: Any, x: Any, output: Tensor) -> None:
+        output[0][:, self.model.rows(part)] += errors.float() @ self.matrices[part][:].T

@@ -10,6 +10,7 @@ from executorch.exir._serialize._program import PTEFile, deserialize_pte_binary
 from gptlab.compress import rounding, schemes
 from gptlab.compress.drift import Match, Original
 from gptlab.formats import weights
+from gptlab.formats.executorch.assembly import plain_name
 from gptlab.formats.executorch.replay import Replay
 from gptlab.formats.package import Package
 from gptlab.models import Model, Part
@@ -19,7 +20,7 @@ from gptlab.spec import Request
 def match_4_bits(package: Package, request: Request, model: Model) -> Match:
     """Calibration gives other codes on another machine, so these are read from the file."""
     file = deserialize_pte_binary(package.path.read_bytes())
-    data = {key.partition(":")[0]: stored for key, stored in _by_name(file)}
+    data = {plain_name(key): stored for key, stored in _by_name(file)}
     found = Match(fewest_bits=4, is_calibrated=request.is_calibrated)
     matrices = {}
     for part, original in weights.originals(model).items():
@@ -66,4 +67,4 @@ def match_traced(model: Model) -> Match:
         is_tied = part.role == "embedding" and model.decoder.tied_head
         return schemes.Scheme("int8" if is_rounded else None, original.values.shape, is_tied)
 
-    return weights.match(model, scheme)
+    return weights.rounded_again(model, scheme)

@@ -1,6 +1,5 @@
 """Write a `.pte` for ExecuTorch's XNNPACK backend. `Format.write` calls `write` in a worker."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,11 +49,8 @@ class ProgramWeights(ModelWeights):
         return Matrix(name, kind, tuple(rounded.codes.shape), stored, scales)
 
     def _keep(self, name: str, dtype: str, values: np.ndarray, salt: str = "") -> Tensor:
-        """On Android, all the models in an app share packed weights by name, so it has a digest."""
         data = values.tobytes()
-        digest = hashlib.sha256(data)
-        digest.update(salt.encode())
-        key = f"{name}:{digest.hexdigest()[:16]}"
+        key = assembly.unique_name(name, data, salt)
         self.data[key] = data
         return Tensor(key, dtype, values.shape)
 

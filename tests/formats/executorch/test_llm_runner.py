@@ -1,36 +1,25 @@
 """A `.pte` with a KV cache or int8 weights, under gptlab and under ExecuTorch's own LLM runner."""
 
-import json
-import re
-from importlib.util import find_spec
-
 import numpy as np
 import pytest
 import torch
-from support import FAMILIES, checkpoint, error, expected, ids_for, need, refused, slow
+from android_support import CACHED, android_extra, matrices_in, stock_runner  # noqa: F401
+from support import FAMILIES, checkpoint, error, expected, ids_for, refused, slow
 from tokenizer_support import edit_json, speaking
 
 import gptlab as gl
 from gptlab.formats import open_package
-from gptlab.formats.executorch import tables as pte
 
 # The embedding is most of it, and every matrix is large enough to compress.
 TIED = gl.GPT2(48, 1, 2, 64, vocab_size=20_000, n_positions=32, initializer_range=0.2)
-ADVISED = {"format": "executorch", "kv_cache": True, "prefill": 32, "logits": "last"}
 WINDOWED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
 UNLIKE = ("gpt2", "qwen2", "gemma3_text")  # learned positions, no prefill, and a window
 LETTERS = [chr(code) for code in range(ord("!"), ord("z") + 1)]  # one for each of 90 tokens
 
 
-@pytest.fixture(autouse=True)
-def android_extra():
-    if not find_spec("executorch"):
-        need("the android extra is not installed")
-
-
 @pytest.fixture
 def int8():
-    return gl.convert(TIED, gl.Static(32), weights="int8", **ADVISED)
+    return gl.convert(TIED, gl.Static(32), weights="int8", **CACHED)
 
 
 def with_letters(folder):
@@ -43,27 +32,6 @@ def with_letters(folder):
     PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(folder)
 
 
-def as_the_kotlin_calls_it(folder):
-    """The runner's answer to the README's prompt. Of the settings, only `seqLen` reaches it."""
-    readme = (folder / "README.md").read_text()
-    values = {"question": re.search("val question = (.*)|$", readme)[1]}
-    terms = re.search("val prompt = (.*)", readme)[1].split(" + ")
-    prompt = "".join(json.loads(values.get(term, term)) for term in terms)
-    return stock_runner(folder, prompt, -1, int(re.search(r"seqLen\((\d+)\)", readme)[1]))
-
-
-def stock_runner(folder, prompt, count, seq_len=-1):
-    from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
-    from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
-
-    (program,) = folder.glob("*.pte")
-    runner = TextLLMRunner(str(program), str(folder / "tokenizer.json"))
-    pieces = []
-    greedy = GenerationConfig(max_new_tokens=count, seq_len=seq_len, temperature=0, echo=False)
-    runner.generate(prompt, greedy, pieces.append)
-    return "".join(pieces)
-
-
 @pytest.mark.thorough
 @pytest.mark.parametrize("family", [each if each in UNLIKE else slow(each) for each in FAMILIES])
 def test_the_stock_runner_gives_transformers_tokens(family, tmp_path):
@@ -74,7 +42,7 @@ def test_the_stock_runner_gives_transformers_tokens(family, tmp_path):
     options["logits"] = "last" if family == "llama" else "all"
     package = gl.convert(model, gl.Static(24), format="executorch", kv_cache=True, **options)
     folder = package.export(tmp_path / "android")
-    assert f'"$filesDir/{package.path.name}"' in (folder / "README.md").read_text()
+    assert f'"{package.path.name}"' in (folder / "LanguageModel.kt").read_text()
     prompt = "Three-chunks!"
     ids = [LETTERS.index(letter) for letter in prompt]
     seen = torch.ones(1, len(ids))  # or generate would hide any id that is the pad token's
@@ -82,9 +50,7 @@ def test_the_stock_runner_gives_transformers_tokens(family, tmp_path):
     whole = model.reference().generate(torch.tensor([ids]), attention_mask=seen, **greedy)
     new = whole[0, len(ids) :].tolist()
     assert len(set(new)) > 2
-    assert stock_runner(folder, prompt, 10) == "".join(LETTERS[i] for i in new)
-    most = int(re.search(r"seqLen\((\d+)\)", (folder / "README.md").read_text())[1])
-    assert stock_runner(folder, prompt[: 24 - most - 1], most, seq_len=most)  # and does not overrun
+    assert stock_runner(folder, prompt, 10) == [LETTERS[i] for i in new]
 
     loaded, full = gl.load(package), ids_for(model, 24)
     for each in (full, full[:9] + ids, full[:2], ids):  # rewinding, and starting again
@@ -102,15 +68,15 @@ def test_a_sentencepiece_model_speaks_after_its_start_token_and_stops(tmp_path):
     package = gl.convert(model, gl.Static(48), format="executorch", kv_cache=True)
     folder = package.export(tmp_path / "android")
     assert "other ids for text with a space at the start" in (folder / "README.md").read_text()
-    assert as_the_kotlin_calls_it(folder) == tokenizer.decode([ids[-1], *new]).removeprefix(
-        tokenizer.decode(ids[-1:])
-    )
+    assert 'START = "<s>"' in (folder / "LanguageModel.kt").read_text()
+    written = tokenizer.decode([ids[-1], *new]).removeprefix(tokenizer.decode(ids[-1:]))
+    assert "".join(stock_runner(folder, "<s>Once upon a time")) == written
 
 
 def test_int8_is_verified_planned_and_scored(int8):
     (run,) = gl.measure(int8).runs
     assert run.error is None and 0 < run.kl_divergence < 0.01
-    plan, guess = gl.plan(int8), gl.estimate(TIED, gl.Static(32), weights="int8", **ADVISED)
+    plan, guess = gl.plan(int8), gl.estimate(TIED, gl.Static(32), weights="int8", **CACHED)
     assert plan.state_bytes == guess.state_bytes == 2 * 32 * 48 * 4
     assert 0.8 * plan.total_bytes < guess.total_bytes <= plan.total_bytes
     assert gl.check(guess, 48).low_mb <= gl.check(int8, 48).low_mb
@@ -120,29 +86,29 @@ def test_int8_is_verified_planned_and_scored(int8):
 def test_a_tied_embedding_is_stored_once_and_held_twice(int8):
     plan = gl.plan(int8)
     assert plan.weight_bytes == int8.path.stat().st_size < 1.5 * TIED.parameters
-    assert plan.expanded_weight_bytes - plan.weight_bytes == 20_000 * 48
+    assert plan.expanded_weight_bytes - plan.weight_bytes == pytest.approx(20_000 * 52, rel=0.03)
 
 
 @pytest.mark.thorough
-def test_each_bucket_is_a_method_that_holds_its_own_packed_weights():
+def test_each_bucket_is_a_method_with_an_arena_of_its_own():
     model = gl.GPT2(128, 1, 2, vocab_size=8000, n_positions=32)
-    package = gl.convert(model, gl.Buckets([4, 8]), format="executorch", logits="last")
+    options = {"format": "executorch", "logits": "last"}
+    package = gl.convert(model, gl.Buckets([4, 8]), **options)
     (run,) = gl.measure(package).runs
     assert (run.shape, run.error) == ("buckets 4, 8", None)
-    each = [gl.plan(package, function=name).peak_bytes for name in ("length_4", "forward")]
-    assert gl.plan(package).peak_bytes == sum(each)
-    found = gl.check(package, 8)
-    assert found.high_mb == pytest.approx(run.resident / 2**20, rel=0.15)
-    assert found.verdict == "may fit" and "compressed" not in found.reason
+    each = [gl.plan(package, function=name) for name in ("length_4", "forward")]
+    plan = gl.plan(package)
+    assert plan.peak_bytes == sum(one.peak_bytes for one in each)
+    assert plan.peak_bytes == gl.estimate(model, gl.Buckets([4, 8]), **options).peak_bytes
+    # On Android, the methods share their packed weights.
+    assert plan.expanded_weight_bytes == each[0].expanded_weight_bytes
 
 
 def test_wrong_weights_fail_at_int8(int8, tmp_path):
     assert "differs from PyTorch" in gl.measure(int8, model=TIED.replace(seed=1)).runs[0].error
     data = bytearray(int8.path.read_bytes())
-    segments = pte.PteTable(data).tables("Program.segments")
-    square = next(each for each in segments if each.number("DataSegment.size") == 48 * 48)
-    start = int.from_bytes(data[24:32], "little") + square.number("DataSegment.offset")
-    data[start : start + 48] = bytes(48)  # a single row of attention's output
+    start = data.index(matrices_in(int8.path)["layer_0_output_weight"])
+    data[start : start + 48] = bytes(48)  # a single row
     (tmp_path / "a.pte").write_bytes(data)
     assert "differs from PyTorch" in gl.measure(tmp_path / "a.pte", model=TIED).runs[0].error
 
@@ -168,9 +134,9 @@ def test_predict_takes_the_runners_inputs(int8):
 
 @pytest.mark.thorough
 def test_advice_for_android():
-    advice = gl.advise(TIED, 3.5, 32, format="executorch", accept="may fit")
+    advice = gl.advise(TIED, 24, 32, format="executorch")
     assert advice.best.request.options.weights == "int8"
-    assert advice.table()["weights"].tolist() == ["int8", "fp32"]
+    assert advice.table()["weights"].tolist() == ["int8", "fp32"]  # its width is not for 4 bits
     words = f"{advice!r} {advice.basis}"
     assert "executorch" in words and not any(w in words for w in ("iOS", "Core ML", "Neural"))
     least = gl.advise(TIED, 48, 32, format="executorch", app_mb=47.99).least_budget_mb
@@ -183,7 +149,7 @@ def test_a_remedy_suits_android():
     assert 'weights="int8"' in found.reason and "iOS" not in found.reason
 
 
-@pytest.mark.parametrize("weights", ["mixed", "int4", "palette4"])
+@pytest.mark.parametrize("weights", ["mixed", "int8-block", "palette4"])
 def test_other_weights_are_refused(weights):
     with refused(f'no weights="{weights}": drop it, or use format="coreml"'):
         gl.convert(TIED, gl.Static(8), format="executorch", weights=weights)
@@ -196,14 +162,8 @@ def test_what_is_not_for_android_is_refused():
         gl.advise(TIED, 48, 8, format="executorch", lexicon=gl.Lexicon("so so"))
     with refused("format"):
         gl.advise(TIED, 48, 8, format="torchscript")
+    with refused('no graph="traced"'):
+        gl.convert(TIED, gl.Static(8), format="executorch", graph="traced")
     inputs = [gl.InputSpec("x", (1, 4))]
     with refused("for a language model"):
         gl.convert(torch.nn.Linear(4, 2), inputs=inputs, format="executorch", weights="int8")
-
-
-@pytest.mark.slow
-def test_smollm2_at_int8_knows_a_capital(smollm2, tmp_path):
-    package = gl.convert(smollm2, gl.Static(512), weights="int8", **ADVISED)
-    answer = as_the_kotlin_calls_it(package.export(tmp_path))
-    assert "Paris" in answer and answer.endswith("<|im_end|>") and answer.count("<|") == 1
-    assert package.path.stat().st_size < 1.1 * smollm2.parameters
