@@ -53,7 +53,7 @@ class Scheme:
             return elements // 2 + float_bytes * LEVELS
         blocks = elements // self.block
         integers = elements if self.kind == "int8" else elements // 2
-        if self.kind == "int4" and not options.target:  # on Android, the scales are in bf16
+        if self.kind == "int4" and not options.target:  # only Android has that, with bf16 scales
             return integers + 2 * blocks
         zero_points = 0 if options.target == "iOS18" else blocks
         return integers + float_bytes * blocks + zero_points

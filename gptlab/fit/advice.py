@@ -70,7 +70,8 @@ def advise(
     if not advice.choice:
         least = {verdict: search.least_budget_mb(verdict) for verdict in (accept, FITS)}
         return replace(advice, least=least, changes=search.changes())
-    if "NE" in PROCESSORS.get(str(advice.compute_units), ()):
+    units = advice.compute_units
+    if not units or "NE" in PROCESSORS[units]:  # Core ML's remark is about the Neural Engine
         return replace(advice, remark=advice.best.remark())
     return advice
 
@@ -142,6 +143,9 @@ class Advice:
         found += [
             f"As it is, it {key} a budget of {mb:g} MB." for key, mb in self.least.items() if mb
         ]
+        if len(found) == 1:  # nothing could be confirmed by converting it
+            leanest = min(self.candidates, key=lambda each: each.fit.low_mb)
+            found.append(f"The leanest way is {leanest}. {words.need(leanest.fit)}")
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
             found.append('To try a package that may fit, pass accept="may fit".')
         if error := next((run.error for run in self.study.runs if run.error), None):

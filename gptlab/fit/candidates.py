@@ -82,7 +82,9 @@ class Search:
         if self.budget.compute_units not in (None, CPU):
             choices = plain
         groups = [self._planned([choice]) for choice in choices]
-        groups += [self._planned(plain, weights=kind) for kind in self.goal.compressions]
+        chosen = {choice.options.get("weights") for choice in plain}
+        others = [kind for kind in self.goal.compressions if kind not in chosen]
+        groups += [self._planned(plain, weights=kind) for kind in others]
         return list(filter(None, groups))
 
     def candidates(self) -> list[Candidate]:

@@ -92,3 +92,15 @@ def test_advice_takes_its_format_from_the_budget_and_offers_4_bits():
     assert advice.verdict.high_mb == gl.check(advice.best, "android 4 GB", 2020).high_mb
     with refused("does not run in"):
         gl.advise(model, "android 4 GB", 16, format="coreml")
+
+
+@pytest.mark.thorough
+def test_advice_starts_from_8_bits_and_names_4():
+    advice = gl.advise(TINY_LLAMA, "android 4 GB", 16)
+    assert advice.table()["weights"].tolist() == ["int8", "int4"]
+    assert 'weights="int4"' in advice.remark
+
+
+def test_advice_for_a_model_too_large_to_convert_here_still_gives_its_need():
+    advice = gl.advise(SIZES["Llama 3.2 3B"].replace(n_layer=900), "android 4 GB", 512)
+    assert "int4 weights" in repr(advice) and "It needs" in repr(advice)

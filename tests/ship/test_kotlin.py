@@ -61,7 +61,7 @@ def from_the_readme(folder, declarations):
 
 
 ACTIVITY = """
-val filesDir = java.io.File(args[0], "../files")
+val noBackupFilesDir = java.io.File(args[0], "../files")
 val assets = object { fun open(name: String) = java.io.File(args[0], name).inputStream() }
 """
 
@@ -112,7 +112,7 @@ def test_it_completes_streams_stops_and_knows_its_limits(model, prefill, tmp_pat
     same(LlmModule.lastPrompt, {kotlin(prompt)})
     model.chat(listOf(Message(Role.USER, "a</s>b")), 1)
     same(LlmModule.lastPrompt.split("</s>").size, 2)
-    fails<IllegalArgumentException>("no place") {{ model.chat(listOf()) }}
+    fails<IllegalArgumentException>("no messages") {{ model.chat(listOf()) }}
 
     val started = java.util.concurrent.CountDownLatch(1)
     var ending: Ending? = null
@@ -123,6 +123,12 @@ def test_it_completes_streams_stops_and_knows_its_limits(model, prefill, tmp_pat
     model.close()
     writer.join()
     same(ending, Ending.STOPPED)
+    fails<IllegalStateException>("closed") {{ model.complete("a") }}
+
+    val other = LanguageModel(File(args[0]))
+    same(other.complete("Once") {{ other.close() }}.ending, Ending.STOPPED)
+    System.setProperty("os.arch", "armv8l")
+    fails<IllegalStateException>("64-bit") {{ LanguageModel(File(args[0])) }}
     """
     run(folder, with_model(body))
 
@@ -151,8 +157,10 @@ def test_installing_copies_once_and_mends_a_folder(model, tmp_path):
     same(copies, 2)
     File(target, "tokenizer.json").delete()
     install()
-    File(target, "installed").writeText("of another export")
+    File(target, "installed").writeText("another export\\nolder.pte")
+    for (name in listOf("older.pte", "mine.txt")) File(target, name).writeText("")
     install()
+    check(!File(target, "older.pte").exists() && File(target, "mine.txt").exists())
     same(copies, 6)
     """  # noqa: E501
     run(folder, f"{PRELUDE}\nfun main(args: Array<String>) {{{body}}}")

@@ -4,6 +4,7 @@ The serialisers are private to ExecuTorch, which is why its version is pinned.
 """
 
 import hashlib
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ class File:
     def __init__(self, data: dict[str, bytes], embedding: str) -> None:
         self.data = data
         self.constants = [embedding]
-        self.named = {embedding: None}  # in order of first use
+        self.embedding = embedding
+        self.matrices: set[str] = set()
         self.plans: list[schema.ExecutionPlan] = []
         self.graphs: list[bytes] = []
 
@@ -59,9 +61,11 @@ class File:
     def save(self, path: Path) -> None:
         blocks = [self.data[name] for name in self.constants]
         blocks = [block + bytes(-len(block) % ALIGNMENT) for block in blocks]
-        offsets = np.cumsum([0, 0, *map(len, blocks[:-1])]).tolist()  # the first is for no tensor
-        buffers = [b"".join(blocks), *(self.data[name] for name in list(self.named)[1:])]
-        entries = {name: DataEntry(index, ALIGNMENT, None) for index, name in enumerate(self.named)}
+        starts = accumulate(map(len, blocks[:-1]), initial=0)
+        offsets = [0, *starts]  # the first stands for no tensor
+        named = {self.embedding: b"".join(blocks)}
+        named |= {name: self.data[name] for name in sorted(self.matrices - {self.embedding})}
+        entries = {name: DataEntry(index, ALIGNMENT, None) for index, name in enumerate(named)}
         program = schema.Program(
             version=0,
             execution_plan=self.plans,
@@ -70,7 +74,7 @@ class File:
             segments=[],
             constant_segment=schema.SubsegmentOffsets(0, offsets),
         )
-        whole = PTEFile(program, named_data=NamedDataStoreOutput(buffers, entries, {}))
+        whole = PTEFile(program, named_data=NamedDataStoreOutput(list(named.values()), entries, {}))
         with path.open("wb") as file:
             serialize_pte_binary(whole).write_to_file(file)
 
@@ -143,7 +147,7 @@ class Plan:
             tensors = [x, y]
             graph = xnnpack.linear(x.shape, weight, y.shape)
             stored = [weight.codes, weight.scales] if isinstance(weight, Matrix) else [weight]
-            self.file.named |= dict.fromkeys(tensor.name for tensor in stored)
+            self.file.matrices.update(tensor.name for tensor in stored)
             notes = [CompileSpec("weight", stored[0].name.encode())]  # which a replay reads
         else:
             graph = xnnpack.plain(operator, *(tensor.shape for tensor in tensors))

@@ -11,9 +11,9 @@ from typing import Any
 from gptlab import files, workers
 from gptlab.compress import schemes
 from gptlab.errors import GptlabError, refusing
-from gptlab.formats.base import TOKENIZER_REMEDY, Format, RuntimeKind
+from gptlab.formats.base import TOKENIZER_REMEDY, Choice, Format, RuntimeKind
 from gptlab.formats.executorch import methods, tokenizer
-from gptlab.formats.executorch.tables import SCALAR_TYPES, PteTable
+from gptlab.formats.executorch.tables import SCALAR_TYPES, PteTable, declared_size
 from gptlab.formats.package import Package
 from gptlab.graph import Estimate, Plan, Step, count_bytes
 from gptlab.graph.estimate import Peak, WeightSizes, estimate_forward
@@ -56,7 +56,7 @@ class ExecuTorchPackage(Package):
             with self.path.open("rb") as file:
                 data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             with data:
-                if data[4:6] != b"ET":
+                if data[4:6] != b"ET" or len(data) < declared_size(data):
                     raise self.damaged()
                 return self._read(PteTable(data))
         except (OSError, ValueError, LookupError, TypeError, struct.error):
@@ -91,6 +91,12 @@ class ExecuTorchPackage(Package):
         length = layout.length(length)
         weights = {self.path.name: size}
         return Plan(need, length, layout.function_for(length), weights, steps, steps, package=self)
+
+    def remark(self) -> str:
+        request = self.request
+        if not request or request.options.weights != "int8" or _partial_block(request):
+            return ""
+        return 'For a file of little over half the size, convert it with weights="int4".'
 
     def match_weights(self, model: Model | Module) -> Any:
         if not (self.request and self.request.options.weights and isinstance(model, Model)):
@@ -152,8 +158,8 @@ class ExecuTorch(Format):
             return super().settle(request)
         if options.graph == "traced":
             raise GptlabError('ExecuTorch has no graph="traced": drop it, or use format="coreml".')
-        if options.weights == "int4":
-            _require_whole_blocks(request)
+        if options.weights == "int4" and (obstacle := _partial_block(request)):
+            raise GptlabError(f'At 4 bits, XNNPACK needs {obstacle}: use weights="int8".')
         return super().settle(request.with_options(graph="own"))
 
     def objection(self, spec: InputSpec, inputs: tuple[InputSpec, ...]) -> str | None:
@@ -170,6 +176,11 @@ class ExecuTorch(Format):
         functions: Functions = {self.main: (tokens, InputSpec(POSITION, (1,), "int64"))}
         return replace(layout, functions=functions, row=None, pads=False)
 
+    def choices(self, length: int) -> list[Choice]:
+        """8 bits lose next to nothing, and the only alternative is 32."""
+        (cached,) = super().choices(length)
+        return [Choice(cached.shape, cached.options | {"weights": "int8"})]
+
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The runner's tokenizer is C++ and may abort, so it gets a worker of its own."""
         what = "ExecuTorch cannot load the tokenizer"
@@ -182,14 +193,15 @@ class ExecuTorch(Format):
         return replace(found, need=with_embedding(found.need, request))
 
 
-def _require_whole_blocks(request: Request) -> None:
+def _partial_block(request: Request) -> str | None:
+    """The size that rules out 4 bits, if there is one."""
     decoder = request.language_model.decoder
     inputs = {"query": "n_embd", "output": "n_head × head_dim", "down": "n_inner"}
     for role, name in inputs.items():
         _, width = decoder.layer_shapes[role]
         if width % schemes.BLOCK:
-            what = f"At 4 bits, XNNPACK needs {name} to be a multiple of {schemes.BLOCK}"
-            raise GptlabError(f'{what}, and it is {width}: use weights="int8".')
+            return f"{name} to be a multiple of {schemes.BLOCK}, and it is {width}"
+    return None
 
 
 def _arenas(request: Request, decoder: Decoder, sizes: WeightSizes, layout: Layout) -> Peak:

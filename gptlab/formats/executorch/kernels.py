@@ -126,6 +126,7 @@ class Kernels:
         return self.call(XNNPACK + "BatchMatrixMultiply", SHAPES["matmul"](x, y), x.dtype, x, y)
 
     def softmax(self, x: Tensor, axis: int, name: str) -> Tensor:
+        assert axis == -1
         return self.each(XNNPACK + "Softmax", x)
 
     def layer_norm(
@@ -151,6 +152,7 @@ class Kernels:
         return self.call("aten::cat.out", shape, values[0].dtype, values, axis)
 
     def expand_dims(self, x: Tensor, axes: list) -> Tensor:
+        assert len(x.shape) == 1 and axes == [1]
         return self.reshape(x, [-1, 1])
 
     def gather(self, x: Tensor, indices: Tensor) -> Tensor:
@@ -199,7 +201,9 @@ class Kernels:
         return self.call("aten::slice_copy.Tensor_out", (1,), x.dtype, x, 0, -1, None, 1)
 
     def tile(self, x: Tensor, reps: list) -> Tensor:
-        return self.concat([x] * reps[0], 0)
+        times, across = reps
+        assert across == 1
+        return self.concat([x] * times, 0)
 
     def transpose(self, x: Tensor, perm: list) -> Tensor:
         return self.call("aten::permute_copy.out", SHAPES["transpose"](x, perm), x.dtype, x, perm)

@@ -66,7 +66,7 @@ class Replay(Runtime):
         position = int(inputs[POSITION][0]) if layout.position else 0
         start = position if layout.context else 0
         if start < len(self.ids):  # this call replaces earlier tokens, and their errors
-            self.pairs()
+            self._pair_waiting()
         self.ids[start:] = inputs[TOKENS].ravel().tolist()
         read = answered = slice(start, len(self.ids))
         if layout.gives_last_row:
@@ -85,11 +85,14 @@ class Replay(Runtime):
         return outputs
 
     def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        self._pair_waiting()
+        return self.paired
+
+    def _pair_waiting(self) -> None:
         """PyTorch runs once for all the calls since the text last went back."""
         expected = self._expected()
         self.paired += [(logits, expected[rows].clone()) for logits, rows in self.waiting]
         self.waiting = []
-        return self.paired
 
     def _tap(self, plan: schema.ExecutionPlan) -> list[Parts]:
         """Make each 4-bit matrix's input an output, in memory that nothing else overwrites."""

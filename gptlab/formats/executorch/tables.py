@@ -1,6 +1,7 @@
 """The tables of a `.pte`. ExecuTorch's generated reader would import torch, and take seconds."""
 
 import mmap
+import struct
 from typing import Any
 
 import flatbuffers
@@ -22,6 +23,12 @@ FIELDS: dict[str, tuple[int, Any]] = {
 }
 SCALAR_TYPES = {"uint8": 0, "int8": 1, "int32": 3, "int64": 4, "bool": 11}
 SCALAR_TYPES |= {"float16": 5, "float32": 6, "float64": 7, "bfloat16": 15}
+
+
+def declared_size(data: mmap.mmap) -> int:
+    """Where the header says that the last segment ends, or 0 if it does not say."""
+    magic, length, _, start, size = struct.unpack_from("<4sIQQQ", data, 8)
+    return start + size if magic == b"eh00" and length >= 32 else 0
 
 
 class PteTable(flatbuffers.Table):

@@ -169,3 +169,10 @@ def test_smollm2_knows_a_capital_and_stops(smollm2, weights, most_mb, tmp_path):
     answer = "".join(stock_runner(package.export(tmp_path), prompt))
     assert "Paris" in answer and answer.endswith("<|im_end|>") and answer.count("<|") == 1
     assert package.path.stat().st_size < most_mb * 2**20
+
+
+def test_a_file_that_has_lost_its_last_byte_gets_no_verdict(tmp_path):
+    data = gl.convert(LLAMA, gl.Static(24), **FOUR_BITS).path.read_bytes()
+    (tmp_path / "a.pte").write_bytes(data[:-1])
+    with refused("cut short"):
+        gl.check(tmp_path / "a.pte")

@@ -136,7 +136,7 @@ def test_predict_takes_the_runners_inputs(int8):
 def test_advice_for_android():
     advice = gl.advise(TIED, 24, 32, format="executorch")
     assert advice.best.request.options.weights == "int8"
-    assert advice.table()["weights"].tolist() == ["int8", "fp32"]  # its width is not for 4 bits
+    assert advice.table()["weights"].tolist() == ["int8"]  # its width is not for 4 bits
     words = f"{advice!r} {advice.basis}"
     assert "executorch" in words and not any(w in words for w in ("iOS", "Core ML", "Neural"))
     least = gl.advise(TIED, 48, 32, format="executorch", app_mb=47.99).least_budget_mb
