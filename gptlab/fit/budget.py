@@ -67,9 +67,12 @@ class Budget:
         named = (limit for limit in LIMITS if limit.name == self.asked)
         return next(limit for limit in named if ios is None or limit.from_ios <= ios)
 
-    def require_usable(self, format: Format) -> None:
+    def rules_out(self, format: Format) -> bool:
         limit = self.limit()
-        if limit and limit.platform == "Android" and format.platform != "Android":
+        return bool(limit and limit.platform == "Android" and format.platform != "Android")
+
+    def require_usable(self, format: Format) -> None:
+        if self.rules_out(format) and (limit := self.limit()):
             what = f"{format.title} does not run in {limit.owner}"
             raise GptlabError(f"{what}: choose an iPhone's budget, or convert it for ExecuTorch.")
         if self.compute_units and not format.has_compute_units:

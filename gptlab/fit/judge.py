@@ -128,7 +128,8 @@ def judge(subject: Subject, runs: Sequence[Run], budget: Budget) -> Fit:
     else:
         parts = _shares(terms or planned, high)
     in_mb = {name: size / MB for name, size in (parts | beside).items()}
-    limit = budget.limit(recipe.ios if recipe else None)
+    ios = recipe.ios if recipe else None
+    limit = None if budget.rules_out(subject.format) else budget.limit(ios)
     return Fit(
         subject, budget, limit, units, package_class, evidence, floors, low_mb, high_mb, in_mb
     )

@@ -194,8 +194,8 @@ def _rule(fit: Fit) -> Iterator[str]:
     elif not fit.compute_units:
         yield (
             "Both ends are planned. The high end has the weights twice, since XNNPACK packs a copy"
-            " while the file may stay in memory. No published Android reading is above it. Those"
-            " are of whole apps, so the formula is not fitted to them."
+            " while the file may stay in memory. Published Android readings are of whole apps, so"
+            " this rule is only checked against them, and not fitted to them."
         )
     elif not (package_class and (readings := published.support(package_class))):
         yield (

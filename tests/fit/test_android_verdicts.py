@@ -104,3 +104,12 @@ def test_advice_starts_from_8_bits_and_names_4():
 def test_advice_for_a_model_too_large_to_convert_here_still_gives_its_need():
     advice = gl.advise(SIZES["Llama 3.2 3B"].replace(n_layer=900), "android 4 GB", 512)
     assert "int4 weights" in repr(advice) and "It needs" in repr(advice)
+
+
+def test_a_core_ml_run_gets_no_verdict_for_an_android_phone(study):
+    from gptlab.ui.pages import studies
+
+    def verdicts(name):
+        return {row.fit.verdict for row in studies.rows(study.runs, [], Budget.of(name))}
+
+    assert verdicts("android 4 GB") == {None} and "fits" in verdicts("app 4 GB")

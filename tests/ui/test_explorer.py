@@ -115,8 +115,8 @@ def test_a_place_sets_the_budget_the_apps_share_and_the_format(explorer):
     choose(explorer, app_mb="3", weights="palette4", place="android 4 GB")
     assert (found(explorer).limit.mb, found(explorer).budget.app_mb) == (2048, 200)
     options = explorer._form.request.options
-    assert (options.format, options.kv_cache, options.weights) == ("executorch", True, None)
-    assert "KV cache is now “On”. Weights is now “Not compressed”" in status(explorer)
+    assert (options.format, options.kv_cache, options.weights) == ("executorch", True, "int8")
+    assert "KV cache is now “On”. Weights is now “8 bits" in status(explorer)
     choose(explorer, place="widget")
     assert (found(explorer).limit.mb, explorer._form["weights"]) == (30, "palette4")
     choose(explorer, place="")

@@ -1,8 +1,12 @@
 """ExecuTorch's own runtime. Loading a method reserves its whole arena."""
 
+import io
+from contextlib import redirect_stderr
+
 import torch
 from executorch import runtime
 from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401 (a KV cache's kernels)
+from executorch.extension.pybindings import portable_lib
 
 from gptlab.errors import GptlabError, refusing
 from gptlab.formats.base import Runtime
@@ -12,6 +16,8 @@ from gptlab.spec import Arrays
 
 class ExecuTorchRuntime(Runtime):
     def __init__(self, loader: Loader) -> None:
+        with redirect_stderr(io.StringIO()):  # as its threads start, it logs its look at the cores
+            portable_lib._threadpool_get_thread_count()
         self.path = loader.package.path
         self.layout = loader.layout
         self.size = self.path.stat().st_size

@@ -61,7 +61,7 @@ def write_report(
 def _rank(row: Row) -> tuple[float, ...]:
     run, fit = row.run, row.fit
     assert run and fit
-    return run.has_random_weights, fit.grade, not _is_verified(run), fit.low_mb
+    return not fit.limit, run.has_random_weights, fit.grade, not _is_verified(run), fit.low_mb
 
 
 def rows(listed: Sequence[Run], runs: Sequence[Run], budget: Budget) -> list[Row]:

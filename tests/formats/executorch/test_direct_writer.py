@@ -3,7 +3,7 @@
 import pytest
 import torch
 from android_support import CACHED, android_extra, matrices_in, stock_runner  # noqa: F401
-from support import FAMILIES, checkpoint, error, ids_for, refused, thorough
+from support import FAMILIES, checkpoint, error, ids_for, python, refused, thorough
 
 import gptlab as gl
 from gptlab.compress import calibration
@@ -176,3 +176,9 @@ def test_a_file_that_has_lost_its_last_byte_gets_no_verdict(tmp_path):
     (tmp_path / "a.pte").write_bytes(data[:-1])
     with refused("cut short"):
         gl.check(tmp_path / "a.pte")
+
+
+@pytest.mark.thorough
+def test_loading_prints_nothing():
+    package = gl.convert(LLAMA, gl.Static(24), **FOUR_BITS)
+    assert not python(f"import gptlab as gl; gl.load({str(package.path)!r}).logits([1])").stderr
