@@ -31,10 +31,10 @@ class File:
     The `embedding` starts that segment, which also goes by its name. So a tied head shares it.
     """
 
-    def __init__(self, data: dict[str, bytes], embedding: str) -> None:
+    def __init__(self, data: dict[str, bytes], embedding: Tensor) -> None:
         self.data = data
-        self.constants = [embedding]
-        self.embedding = embedding
+        self.embedding, *_ = _stored_names(embedding)
+        self.constants = [self.embedding]
         self.matrices: set[str] = set()
         self.plans: list[schema.ExecutionPlan] = []
         self.graphs: list[bytes] = []
@@ -95,6 +95,11 @@ def allocation(arena: int, offset: int) -> schema.AllocationDetails:
     return schema.AllocationDetails(arena, low, high)
 
 
+def _stored_names(weight: Tensor) -> list[str]:
+    """The name of a matrix's values, and then of its scales if it is compressed."""
+    return [weight.codes.name, weight.scales.name] if isinstance(weight, Matrix) else [weight.name]
+
+
 def _index_in(items: list, item: Any) -> int:
     """The item's place, where it is appended if it is new."""
     if item not in items:
@@ -146,9 +151,9 @@ class Plan:
             x, weight, y = tensors
             tensors = [x, y]
             graph = xnnpack.linear(x.shape, weight, y.shape)
-            stored = [weight.codes, weight.scales] if isinstance(weight, Matrix) else [weight]
-            self.file.matrices.update(tensor.name for tensor in stored)
-            notes = [CompileSpec("weight", stored[0].name.encode())]  # which a replay reads
+            names = _stored_names(weight)
+            self.file.matrices.update(names)
+            notes = [CompileSpec("weight", names[0].encode())]  # which a replay reads
         else:
             graph = xnnpack.plain(operator, *(tensor.shape for tensor in tensors))
         place = _index_in(self.file.graphs, graph)

@@ -28,6 +28,7 @@ class AndroidForward(Forward):
         return self.mb.linear(x, weight, bias, name)
 
     def rms_norm(self, x: Var, name: str, gain: np.ndarray, epsilon: Var) -> Var:
+        """In fp32 the squares cannot overflow, and this reads a prompt faster than a LayerNorm."""
         mb = self.mb
         squares = mb.reduce_sum(mb.mul(x, x), axes=[-1], keep_dims=True)
         mean = mb.mul(squares, 1 / len(gain))

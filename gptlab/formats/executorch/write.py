@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
 
 from gptlab.compress.rounding import Rounded
 from gptlab.formats import modules
@@ -60,9 +62,7 @@ def write(request: Request, layout: Layout, path: Path, calibrated: Path | None 
         _write_module(request, layout, path)
         return
     weights = ProgramWeights(request, calibrated)
-    embedding = weights.matrix(Part("embedding")).values
-    stored = embedding.codes if isinstance(embedding, Matrix) else embedding
-    file = assembly.File(weights.data, stored.name)
+    file = assembly.File(weights.data, weights.matrix(Part("embedding")).values)
     for name, specs in layout.functions.items():
         file.add_method(name, methods.build(request, weights.decoder, weights, specs))
     file.add_setting(stamps.KEY, stamps.write_header(request, layout))
@@ -87,9 +87,6 @@ def _runner_settings(layout: Layout, model: Model) -> dict[str, Any]:
 
 def _write_module(request: Request, layout: Layout, path: Path) -> None:
     """A user's own module goes through `torch.export`."""
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.exir import to_edge_transform_and_lower
-
     layout = replace(layout, outputs=modules.output_names(request))
     # Memory is planned for the example's size where no bound is kept, so it is the longest.
     longest = max((size.longest for spec in layout.inputs for size in spec.flexible), default=1)
