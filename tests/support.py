@@ -36,6 +36,23 @@ SETTINGS = {
     "n_inner": 24,
 }
 FAMILIES = ("gpt2", "llama", "qwen2", "qwen3", "gemma3_text", "gpt_neox")
+FAMILIES += ("mistral", "phi3", "olmo2", "smollm3", "granitemoehybrid", "lfm2")
+# What a tiny model of these families has in place of transformers' defaults, so that each switch
+# of the family is on.
+OWN_SETTINGS = {
+    "mistral": {"sliding_window": 5},
+    "smollm3": {"no_rope_layer_interval": 2},
+    "granitemoehybrid": {
+        "num_local_experts": 0,
+        "mamba_n_heads": 1,
+        "position_embedding_type": "rope",
+        "embedding_multiplier": 3,
+        "residual_multiplier": 0.4,
+        "attention_multiplier": 0.2,
+        "logits_scaling": 1.6,
+    },
+    "lfm2": {"full_attn_idxs": [1], "block_auto_adjust_ff_dim": False},
+}
 MARKUP = "<img src=x onerror=alert(1)>$a$%{x}"
 
 EFFORT = int(os.environ.get("GPTLAB_TEST_EFFORT", 1))
@@ -59,7 +76,7 @@ def ids_for(model, length, seed=1):
 
 def expected(model, ids):
     with torch.no_grad():
-        return model.reference()(torch.tensor([ids])).logits[0].numpy()
+        return model.reference()(torch.tensor([ids]), use_cache=False).logits[0].numpy()
 
 
 def error(loaded, model, ids):
@@ -78,8 +95,19 @@ def checkpoint(folder, model_type, dtype=torch.float32, change=None, shard="1GB"
         sizes |= {"intermediate_size": 48}
     if model_type not in ("gpt2", "gpt_neox"):
         sizes |= {"num_key_value_heads": 2, "head_dim": 8}
+    if model_type in ("phi3", "smollm3"):
+        sizes["pad_token_id"] = None
+    config = sizes | OWN_SETTINGS.get(model_type, {}) | config
+    if model_type == "lfm2":  # whose heads always fill the width
+        del config["head_dim"]
+    if model_type == "granitemoehybrid":
+        config["layer_types"] = ["full_attention"] * config["num_hidden_layers"]
+        config["shared_intermediate_size"], config["intermediate_size"] = (
+            config["intermediate_size"],
+            8,
+        )
     torch.manual_seed(0)
-    built = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **sizes | config))
+    built = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **config))
     with torch.no_grad():
         for parameter in built.parameters():
             if parameter.ndim == 1:

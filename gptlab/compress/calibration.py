@@ -33,8 +33,9 @@ def fetch(request: Request, worker: workers.Profile) -> cache.Entry:
 
 def working_bytes(model: Model) -> int:
     """The memory for the model in fp32, its rounded copy, and a hessian for each matrix."""
-    shapes = [shape for shape in model.decoder.layer_shapes.values() if len(shape) == 2]
-    return 7 * model.parameters + 4 * model.decoder.n_layer * sum(n * n for _, n in shapes)
+    decoder = model.decoder
+    hessians = sum(decoder.shape(part)[1] ** 2 for part in decoder.matrices)
+    return 7 * model.parameters + 4 * hessians
 
 
 def _calibrate(model: Model, kind: str, text: Prompt | None, path: Path) -> None:

@@ -65,7 +65,7 @@ def scheme_of(decoder: Decoder, part: Part, options: Options, upgraded: bool = F
     is_head = part == decoder.head
     kind = ("int8" if upgraded else "int4") if options.weights == "mixed" else options.weights
     # The table of positions stays exact, because it is small and every token reads it.
-    stays_exact = len(shape) < 2 or math.prod(shape) < SMALLEST or part.role == "positions"
+    stays_exact = len(shape) != 2 or math.prod(shape) < SMALLEST or part.role == "positions"
     if kind == "int8-block" and not stays_exact:  # as iPhones have run it, with nothing kept apart
         would_round = is_head and decoder.offset_logits and options.precision == "fp16"
         return Scheme("int8", shape, is_centred=would_round, has_blocks=True)
@@ -77,9 +77,10 @@ def scheme_of(decoder: Decoder, part: Part, options: Options, upgraded: bool = F
     if not kind or stays_exact or (is_at_risk and options.target and not has_blocks):
         return Scheme(None, shape, is_centred=is_head and decoder.offset_logits)
     is_centred = is_head and (decoder.tied_head or decoder.offset_logits)
-    # The input of the MLP's last matrix is so large that a column scale could overflow it. With
-    # "mixed", the graph must be the same whichever matrices are upgraded.
-    scales_columns = options.weights == "int8" and part.layer is not None and part.role != "down"
+    # What comes through a gate is so large that a column scale could overflow it. With "mixed",
+    # the graph must be the same whichever matrices are upgraded.
+    follows_gate = part.role in ("down", "conv_output")
+    scales_columns = options.weights == "int8" and part.layer is not None and not follows_gate
     return Scheme(kind, shape, is_centred, scales_columns, has_blocks)
 
 
@@ -94,8 +95,7 @@ def planned_upgrades(decoder: Decoder, options: Options) -> dict[Part, int]:
 
     Calibration may choose other matrices, with the same total size.
     """
-    counts = {Part(role): 1 for role in decoder.outer_shapes}
-    counts |= {Part(role, 0): decoder.n_layer for role in decoder.layer_shapes}
+    counts = decoder.counts
     costs = {part: cost for part in counts if (cost := upgrade_bytes(decoder, part, options))}
     left = MIXED_FRACTION * sum(costs[part] * counts[part] for part in costs)
     upgrades = {}

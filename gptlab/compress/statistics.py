@@ -76,9 +76,8 @@ class Statistics:
         self.tokens = windows.numel()
         self.hessians: dict[str, Tensor] = {}
         self.row_sums: dict[str, Tensor] = {}
-        decoder = model.decoder
         random = torch.Generator().manual_seed(0)
-        matrices = [p for p in decoder.parts if p.layer is not None and len(decoder.shape(p)) == 2]
+        matrices = [part for part in model.decoder.matrices if part.layer is not None]
         for name in dict.fromkeys(map(self._module, matrices)):
             module = reference.base_model.get_submodule(name)
             module.register_forward_hook(partial(self._watch_layer, name))
@@ -115,12 +114,12 @@ class Statistics:
         output.register_hook(add)
 
     def _watch_embedding(self, module: Any, inputs: Any, output: Tensor) -> None:
-        scale = self.model.decoder.embedding_scale  # the module's output includes it
+        scale = getattr(module, "embed_scale", 1)  # which Gemma's module has already applied
         output.requires_grad_()
         output.register_hook(lambda gradient: self._add("embedding", gradient[0] * scale))
 
     def _watch_head(self, module: Any, inputs: tuple[Tensor]) -> None:
-        self._add("head", inputs[0].detach()[0])
+        self._add("head", inputs[0].detach()[0] * self.model.decoder.logit_scale)
 
     def _add(self, name: str, rows: Tensor) -> None:
         if name not in self.hessians:

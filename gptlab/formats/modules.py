@@ -37,14 +37,15 @@ class Rows(nn.Module):
     def __init__(self, model: Any, decoder: Decoder) -> None:
         super().__init__()
         self.model = model
+        self.scale = decoder.logit_scale
         self.cap = decoder.logit_cap
 
     def forward(self, input_ids: Tensor, position: Tensor | None = None) -> Tensor:
         # The batch axis goes before the head, where dropping it does not copy the largest tensor.
-        hidden = self.model.base_model(input_ids[None]).last_hidden_state[0]
+        hidden = self.model.base_model(input_ids[None], use_cache=False).last_hidden_state[0]
         if position is not None:
             hidden = hidden.index_select(0, position)
-        logits = self.model.get_output_embeddings()(hidden)
+        logits = self.model.get_output_embeddings()(hidden * self.scale)
         return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
 
 

@@ -110,7 +110,7 @@ class ModelWeights:
 def originals(model: Model) -> dict[Part, Original]:
     """Where each matrix lies in transformers' model."""
     read = oracle.live_tensors(model)
-    parts = [part for part in model.decoder.parts if len(model.decoder.shape(part)) == 2]
+    parts = model.decoder.matrices
     return {part: Original(model.whole_tensor(read, part), model.rows(part)) for part in parts}
 
 

@@ -1,6 +1,7 @@
 """`Estimate`: a `Need` and its parts, from running the forward function on shapes alone."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,13 +13,15 @@ import numpy as np
 from gptlab.compress import schemes
 from gptlab.files import megabytes
 from gptlab.graph.builder import FLOATS
-from gptlab.graph.forward import CACHE, Forward, StoredMatrix
+from gptlab.graph.forward import Forward, StoredMatrix
+from gptlab.graph.kv_cache import CACHE
 from gptlab.graph.plan import liveness
 from gptlab.graph.program import Constant, Function, Op, Var, count_bytes
 from gptlab.models import Decoder, Part, Sizes
+from gptlab.models.decoder import LayerKind
 from gptlab.spec import Buckets, Layout, Need, Options, Planned, Request, Static
 
-PREDICATES = ("greater", "less_equal", "logical_or")
+PREDICATES = ("equal", "greater", "less_equal", "logical_or")
 # The ops whose result has the shape of `x`.
 SAME_SHAPE = """cast clip gelu layer_norm leaky_relu relu relu6 reverse sigmoid sigmoid_hard silu
     slice_update softmax softplus tanh""".split()
@@ -47,11 +50,17 @@ def _concat(values: list[Any], axis: int) -> Sizes:
     return tuple(joined)
 
 
+def _matmul(x: Tensor, y: Tensor, transpose_y: bool = False) -> Sizes:
+    *batch, rows, columns = y.shape
+    return (*batch, x.shape[-2], rows if transpose_y else columns)
+
+
 def _slice(x: Tensor, begin: list[int], end: Any) -> Sizes:
     """An `end` that is known only at run time is planned at its largest."""
     if isinstance(end, Tensor):
         return x.shape
-    return tuple(stop - start for start, stop in zip(begin, end, strict=True))
+    spans = zip(x.shape, begin, end, strict=True)
+    return tuple(len(range(size)[start:stop]) for size, start, stop in spans)
 
 
 # The shape of each op's result, for the ways in which the forward function uses it.
@@ -59,7 +68,7 @@ SHAPES: dict[str, Callable[..., Sizes]] = {
     **dict.fromkeys(SAME_SHAPE, lambda x, **settings: x.shape),
     **dict.fromkeys(["add", "sub", "mul", *PREDICATES], _broadcast),
     "concat": _concat,
-    "matmul": lambda x, y, transpose_y=False: (*x.shape[:-1], y.shape[-2 if transpose_y else -1]),
+    "matmul": _matmul,
     "reshape": _reshape,
     "expand_dims": lambda x, axes: (*x.shape, 1),
     "gather": lambda x, indices: getattr(indices, "shape", ()) + x.shape[1:],
@@ -136,7 +145,8 @@ class WeightSizes:
         return StoredMatrix(tensor, **vectors)
 
     def vector(self, part: Part, kind: str) -> np.ndarray:
-        return np.zeros(self.decoder.shape(part)[0], np.float32)
+        shape = self.decoder.shape(part)
+        return np.zeros(shape if kind == "weight" else shape[:1], np.float32)
 
     def table(self, kind: str, windowed: bool = False) -> Tensor:
         width = self.decoder.n_embd if kind == "positions" else self.decoder.head_dim
@@ -192,9 +202,9 @@ def _peak(request: Request, decoder: Decoder, sizes: WeightSizes, layout: Layout
 
 
 def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -> Estimate:
-    """Run the forward function on shapes alone, for the first layers, and scale the result."""
+    """Run the forward function on shapes alone, for a few layers, and scale the result."""
     whole, options = request.language_model.decoder, request.options
-    decoder = _first_layers(whole)
+    decoder, repeats = _few_layers(whole)
     keeps_all_positions = options.graph != "own" and not isinstance(request.shape, Static)
     has_table = keeps_all_positions and not whole.rotary_dim
     sizes = WeightSizes(decoder, options, whole.n_positions if has_table else request.length)
@@ -205,8 +215,13 @@ def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -
 
     def totals(bytes_by_name: dict[str, int]) -> tuple[int, int]:
         outer = sum(n for name, n in bytes_by_name.items() if not name.startswith("layer_"))
-        first = sum(n for name, n in bytes_by_name.items() if name.startswith("layer_0_"))
-        return outer, first * whole.n_layer
+        layers = sum(
+            n * times
+            for layer, times in enumerate(repeats)
+            for name, n in bytes_by_name.items()
+            if name.startswith(f"layer_{layer}_")
+        )
+        return outer, layers
 
     parts = dict(zip(("embedding", "layers"), totals(sizes.stored), strict=True))
     if options.weights == "mixed":
@@ -220,10 +235,20 @@ def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -
     return Estimate(need, request, parts)
 
 
-def _first_layers(decoder: Decoder) -> Decoder:
-    """The first layer, and one of each kind that follows. The others only repeat their peaks."""
-    windowed = set(decoder.windowed_layers)
-    later_kinds = {layer in windowed for layer in range(1, decoder.n_layer)}
-    kinds = [0 in windowed, *sorted(later_kinds, reverse=True)]
-    windowed_layers = tuple(layer for layer, is_windowed in enumerate(kinds) if is_windowed)
-    return replace(decoder, n_layer=len(kinds), windowed_layers=windowed_layers)
+def _few_layers(decoder: Decoder) -> tuple[Decoder, list[int]]:
+    """The first layer and one of each kind that follows, with how many layers each stands for.
+
+    The others only repeat their peaks.
+    """
+    special = (decoder.conv_layers | decoder.windowed_layers | decoder.unrotated_layers) - {0}
+    later = Counter(map(decoder.kind, sorted(special)))
+    later += Counter({LayerKind(): decoder.n_layer - 1 - len(special)})  # which drops a count of 0
+    kinds = dict(enumerate([decoder.kind(0), *later]))
+    few = replace(
+        decoder,
+        n_layer=len(kinds),
+        conv_layers=frozenset(layer for layer in kinds if kinds[layer].is_conv),
+        windowed_layers=frozenset(layer for layer in kinds if kinds[layer].is_windowed),
+        unrotated_layers=frozenset(layer for layer in kinds if kinds[layer].is_unrotated),
+    )
+    return few, [1, *later.values()]

@@ -2,20 +2,22 @@
 
 T is the tokens in this call, and L the keys that they may see: the context with a KV cache, and
 otherwise T. C is the width, H the query heads, K the key-value heads, G is H / K, D the width of
-a head, and R the part of it that RoPE rotates. Where T is flexible, a reshape finds it with -1.
+a head, and R the part of it that RoPE rotates. A convolution sees E earlier tokens. Where T is
+flexible, a reshape finds it with -1.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from gptlab.graph.builder import Builder, Var, activate
+from gptlab.graph.kv_cache import Cache
 from gptlab.models import Decoder, Part
 from gptlab.spec import Enumerated, Range, Recipe, Request
 
 MASKED = {"fp16": -3e4, "fp32": -1e30}  # finite, so that no sum or product with it is NaN
-CACHE = "kv_cache"
 
 
 class StoredMatrix(NamedTuple):
@@ -35,7 +37,7 @@ class WeightSource(Protocol):
     def matrix(self, part: Part) -> StoredMatrix: ...
 
     def vector(self, part: Part, kind: str) -> np.ndarray:
-        """A norm's "weight", or any part's "bias"."""
+        """A norm's or a convolution's "weight", or any part's "bias"."""
 
     def table(self, kind: str, windowed: bool = False) -> Var:
         """A row for each position: the learned "positions", or a field of `Rotation`."""
@@ -51,33 +53,6 @@ class Rotation(NamedTuple):
     cos: Var
     sin: Var
     cos_change: Var  # the change since position 0, if the keys' bias is rotated separately
-
-
-class Cache:
-    """Every layer's keys and values, in one state: the Neural Engine refuses several."""
-
-    def __init__(self, mb: Builder, state: Var, position: Var) -> None:
-        self.mb = mb
-        self.state = state
-        self.position = position
-        self.values = mb.read_state(input=state)  # [2 × layers, K, L, D]
-
-    def update(self, key: Var, value: Var, layer: int) -> tuple[Var, Var]:
-        """Write this call's keys and values, and return the layer's whole cache."""
-        mb = self.mb
-        new = mb.concat(values=[key, value], axis=0)  # [2, K, T, D]
-        begin = mb.concat(values=[[2 * layer, 0], self.position, [0]], axis=0)
-        end = mb.add(x=begin, y=list(new.shape))
-        # Without the stride and masks that the torch frontend gives, the state is reported lost.
-        masks = dict.fromkeys(["begin_mask", "end_mask", "squeeze_mask"], (False,) * 4)
-        window = {"begin": begin, "end": end, "stride": (1,) * 4, **masks}
-        updated = mb.slice_update(x=self.values, update=new, **window)
-        self.values = mb.coreml_update_state(state=self.state, value=updated)
-        return self._slab(2 * layer), self._slab(2 * layer + 1)
-
-    def _slab(self, index: int) -> Var:
-        end = [index + 1, *self.values.shape[1:]]
-        return self.mb.slice_by_index(x=self.values, begin=[index, 0, 0, 0], end=end)
 
 
 @dataclass
@@ -105,20 +80,28 @@ class Forward:
         """A row for each token, or only the wanted one."""
         mb, decoder, context = self.mb, self.decoder, self.request.context
         key_positions = self.weights.arange(context) if context else positions  # [L]
-        kinds = sorted({layer in decoder.windowed_layers for layer in range(decoder.n_layer)})
-        masks = {windowed: self.mask(positions, key_positions, windowed) for windowed in kinds}
-        ropes = {windowed: self.rotation(positions, windowed) for windowed in kinds}
+        attending = [layer for layer in range(decoder.n_layer) if layer not in decoder.conv_layers]
+        masked = {layer in decoder.windowed_layers for layer in attending}
+        masks = {each: self.mask(positions, key_positions, each) for each in sorted(masked)}
+        rotating = set(attending) - decoder.unrotated_layers
+        rotated = {layer in decoder.windowed_layers for layer in rotating}
+        ropes = {each: self.rotation(positions, each) for each in sorted(rotated)}
 
         x = self.embed(input_ids, positions)  # [T, C]
         for layer in range(decoder.n_layer):
-            windowed = layer in decoder.windowed_layers
-            normed = self.norm(x, Part("attention_norm", layer))
-            y = mb.add(x=x, y=self.attention(normed, layer, masks[windowed], ropes[windowed]))
-            normed = self.norm(x if decoder.parallel_branches else y, Part("mlp_norm", layer))
-            x = mb.add(x=y, y=self.mlp(normed, layer))
+            kind = decoder.kind(layer)
+            read = self.read_stream(x, Part("attention_norm", layer))
+            if kind.is_conv:
+                mixed = self.convolution(read, layer)
+            else:
+                rope = None if kind.is_unrotated else ropes[kind.is_windowed]
+                mixed = self.attention(read, layer, masks[kind.is_windowed], rope)
+            y = mb.add(x=x, y=mixed)
+            read = self.read_stream(x if decoder.parallel_branches else y, Part("mlp_norm", layer))
+            x = mb.add(x=y, y=self.mlp(read, layer))
         if wanted_row is not None:
             x = mb.gather(x=x, indices=wanted_row)  # [1, C]
-        return self.head(self.norm(x, Part("final_norm")))
+        return self.head(self.norm(x, Part("final_norm"), gain_scale=decoder.logit_scale))
 
     def embed(self, input_ids: Var, positions: Var) -> Var:
         mb, decoder = self.mb, self.decoder
@@ -138,12 +121,9 @@ class Forward:
 
     def attention(self, x: Var, layer: int, mask: Var, rope: Rotation | None) -> Var:
         mb, decoder = self.mb, self.decoder
-        query = self.heads(x, Part("query", layer), decoder.n_head)  # [1, H, T, D]
-        key = self.heads(x, Part("key", layer), decoder.n_kv_head)  # [1, K, T, D]
-        value = self.heads(x, Part("value", layer), decoder.n_kv_head)
-        if decoder.norms_heads:
-            query = self.norm(query, Part("query_norm", layer), of_stream=False)
-            key = self.norm(key, Part("key_norm", layer), of_stream=False)
+        query = self.project(x, Part("query", layer), decoder.n_head)  # [1, H, T, D]
+        key = self.project(x, Part("key", layer), decoder.n_kv_head)  # [1, K, T, D]
+        value = self.heads(self.linear(x, Part("value", layer)), decoder.n_kv_head)
         if rope:
             query = self.rotate(query, rope)
             key = self.rotate(key, rope)
@@ -157,7 +137,9 @@ class Forward:
         """Each query's mix of the values: [1, T, H, D]."""
         mb, decoder = self.mb, self.decoder
         if self.cache:
-            key, value = self.cache.update(key, value, layer)  # [1, K, L, D]
+            first = decoder.slabs_before(layer)
+            self.cache.write(mb.concat(values=[key, value], axis=0), first)
+            key, value = self.cache.read(first), self.cache.read(first + 1)  # [1, K, L, D]
         # Scaling the query, and not the scores, keeps the product inside fp16's range.
         query = self.scale(query, decoder.score_scale(layer))
         # The G heads that share a key become more rows, so the keys are never repeated.
@@ -167,6 +149,60 @@ class Forward:
         probabilities = mb.softmax(x=scores, axis=-1, name=f"layer_{layer}_probabilities")
         mixed = self.regroup(mb.matmul(x=probabilities, y=value), decoder.n_head)  # [1, H, T, D]
         return mb.transpose(x=mixed, perm=[0, 2, 1, 3])
+
+    def convolution(self, x: Var, layer: int) -> Var:
+        """Each channel is mixed with its own last few values, between two gates."""
+        mb, decoder, weights = self.mb, self.decoder, self.weights
+        gate = self.linear(x, Part("input_gate", layer))
+        inputs = mb.mul(x=gate, y=self.linear(x, Part("conv_input", layer)))  # [T, C]
+        padded = mb.concat(
+            values=[self.earlier_inputs(inputs, layer), inputs], axis=0
+        )  # [E + T, C]
+        part = Part("conv", layer)
+        *earlier_taps, own_tap = weights.vector(part, "weight")[:, 0].T
+        mixed = mb.mul(x=inputs, y=weights.constant(f"{part}_own_tap", own_tap))
+        for start, tap in enumerate(earlier_taps):
+            end = [start - len(earlier_taps), decoder.n_embd]
+            shifted = mb.slice_by_index(x=padded, begin=[start, 0], end=end)  # [T, C]
+            term = mb.mul(x=shifted, y=weights.constant(f"{part}_tap_{start}", tap))
+            mixed = mb.add(x=mixed, y=term)
+        if part.role in decoder.biased:
+            mixed = mb.add(
+                x=mixed, y=weights.constant(f"{part}_bias", weights.vector(part, "bias"))
+            )
+        gate = self.linear(x, Part("output_gate", layer))
+        mixed = mb.mul(x=gate, y=self.scale(mixed, self.branch_scale))
+        return self.join_stream(mixed, Part("conv_output", layer))
+
+    def earlier_inputs(self, inputs: Var, layer: int) -> Var:
+        """Remember a convolution's inputs, and give the E from before this call: [E, C]."""
+        mb, decoder = self.mb, self.decoder
+        if not self.cache:
+            zeros = np.zeros((decoder.conv_width - 1, decoder.n_embd))
+            return self.weights.constant("before_the_start", zeros)
+        first = decoder.slabs_before(layer)
+        groups = decoder.n_head // decoder.n_kv_head
+        slabs = [groups, decoder.n_kv_head, -1, decoder.head_dim]
+        self.cache.write(mb.reshape(x=self.heads(inputs, decoder.n_head), shape=slabs), first)
+        rows = mb.matmul(x=self.earlier_picks, y=self.cache.read(first, groups))  # [G, K, E, D]
+        return mb.reshape(x=mb.transpose(x=rows, perm=[2, 0, 1, 3]), shape=[-1, decoder.n_embd])
+
+    @cached_property
+    def earlier_picks(self) -> Var:
+        """For each earlier token, 1 at its position and 0 elsewhere: [E, L].
+
+        A product with this reads the state as attention does, where a gather would be a new op for
+        the Neural Engine to refuse. It also gives the zeros from before the text's start.
+        """
+        assert self.cache
+        mb = self.mb
+        wanted = mb.expand_dims(x=self.earlier_positions(self.cache.position), axes=[1])
+        is_wanted = mb.equal(x=self.weights.arange(self.request.context), y=wanted)
+        return mb.cast(x=is_wanted, dtype=str(self.request.options.precision))
+
+    def earlier_positions(self, position: Var) -> Var:
+        count = self.decoder.conv_width - 1
+        return self.mb.sub(x=self.mb.add(x=position, y=self.weights.arange(count)), y=count)
 
     def mlp(self, x: Var, layer: int) -> Var:
         mb, name = self.mb, self.decoder.activation
@@ -229,6 +265,9 @@ class Forward:
         """A branch takes the stream's scale before its last projection, or else in its norm."""
         return 1.0 if self.decoder.norms_branches else self.decoder.residual_scale
 
+    def read_stream(self, x: Var, norm: Part) -> Var:
+        return self.norm(x, norm) if self.decoder.norms_inputs else x
+
     def join_stream(self, x: Var, part: Part) -> Var:
         """A branch's last projection, at the scale of the residual stream."""
         x = self.linear(x, part, self.branch_scale)
@@ -256,8 +295,17 @@ class Forward:
         normed = mb.layer_norm(x=both, axes=[-1], gamma=gamma, epsilon=epsilon)
         return mb.split(x=normed, num_splits=2, axis=-1)[0]
 
-    def heads(self, x: Var, part: Part, count: int) -> Var:
-        x = self.mb.reshape(x=self.linear(x, part), shape=[1, -1, count, self.decoder.head_dim])
+    def project(self, x: Var, part: Part, count: int) -> Var:
+        """The heads of the queries or of the keys, with their norm if they have one."""
+        norm = Part(f"{part.role}_norm", part.layer)
+        x = self.linear(x, part)
+        if self.decoder.query_key_norm == "projection":
+            x = self.norm(x, norm, of_stream=False)
+        x = self.heads(x, count)
+        return self.norm(x, norm, of_stream=False) if self.decoder.query_key_norm == "head" else x
+
+    def heads(self, x: Var, count: int) -> Var:
+        x = self.mb.reshape(x=x, shape=[1, -1, count, self.decoder.head_dim])
         return self.mb.transpose(x=x, perm=[0, 2, 1, 3])  # [1, count, T, D]
 
     def shape_of_heads(self, count: int) -> list[int]:
@@ -285,8 +333,9 @@ class Forward:
 
     @property
     def rotates_key_bias_separately(self) -> bool:
+        """A layer with no RoPE then drops that bias, as softmax ignores what all keys share."""
         decoder = self.decoder
-        return "key" in decoder.biased and bool(decoder.rotary_dim) and not decoder.norms_heads
+        return "key" in decoder.biased and bool(decoder.rotary_dim) and not decoder.query_key_norm
 
     def key_bias(self, layer: int, rope: Rotation) -> Var:
         """The rotated bias, less its value at position 0. Softmax ignores what all keys share.

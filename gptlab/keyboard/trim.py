@@ -127,8 +127,7 @@ def _write_model(model: Model, numbers: dict[int, int], folder: Path) -> None:
     from safetensors.torch import save_file
 
     assert model.checkpoint
-    stems = [f"{model.TENSORS[role]}.weight" for role in ("embedding", "head")]
-    by_token = {name for stem in stems for name in model.checkpoint_names(stem)}
+    by_token = model.weight_names("embedding") + model.weight_names("head")
     tensors = {
         name: (read()[list(numbers)] if name in by_token else read()).contiguous()
         for name, read in model.checkpoint.used_tensors(model.tensor_names()).items()

@@ -12,11 +12,31 @@ from gptlab.models.decoder import Decoder, Part, Sizes
 from gptlab.models.gemma3 import Gemma3
 from gptlab.models.gpt2 import GPT2
 from gptlab.models.gpt_neox import GPTNeoX
+from gptlab.models.granite import Granite
+from gptlab.models.lfm2 import LFM2
 from gptlab.models.llama import Llama
+from gptlab.models.mistral import Mistral
+from gptlab.models.olmo2 import OLMo2
+from gptlab.models.phi3 import Phi3
 from gptlab.models.qwen2 import Qwen2
 from gptlab.models.qwen3 import Qwen3
+from gptlab.models.smollm3 import SmolLM3
+from gptlab.models.unsupported import rough_size
 
-AnyFamily = GPT2 | Llama | Qwen2 | Qwen3 | Gemma3 | GPTNeoX
+AnyFamily = (
+    GPT2
+    | GPTNeoX
+    | Llama
+    | Mistral
+    | Phi3
+    | Qwen2
+    | Qwen3
+    | Gemma3
+    | OLMo2
+    | SmolLM3
+    | Granite
+    | LFM2
+)
 FAMILIES: tuple[type[Model], ...] = get_args(AnyFamily)
 
 
@@ -30,6 +50,9 @@ def from_pretrained(source: AnyPath) -> Model:
     for family in FAMILIES:
         if family.reads(config):
             return family.from_config(config, checkpoint, source)
-    known = ", ".join(family.MODEL_TYPE for family in FAMILIES)
-    what = f"The model_type of {source} is {config.get('model_type')!r}, and gptlab knows {known}"
-    raise GptlabError(f"{what}. For any other, pass the torch module to convert, with inputs=.")
+    what = (
+        f"The model_type of {source} is {config.get('model_type')!r}, which gptlab cannot convert"
+    )
+    known = ", ".join(family.FAMILY for family in FAMILIES)
+    size = rough_size(config, checkpoint)
+    raise GptlabError(f"{what}. {size} Choose a model of one of these families: {known}.")

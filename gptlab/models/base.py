@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from gptlab import workers
 from gptlab.errors import GptlabError, positive_number, refusing, require_choice, whole_number
-from gptlab.files import MB, AnyPath, read_table
+from gptlab.files import MB, AnyPath
 from gptlab.models import configs
 from gptlab.models.checkpoints import Checkpoint, locate
 from gptlab.models.configs import FULL, MAX_LAYERS, SLIDING, Config, Rope
@@ -20,9 +20,13 @@ from gptlab.models.decoder import Decoder, Part
 
 Settings = dict[str, str | int | float | bool | None]
 
-FAMILY_TABLE = read_table("models/families.toml")
 MAIN_SIZES = {"n_embd": "w", "n_layer": "l", "n_head": "h", "n_inner": "i"}  # and their letters
-LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2}  # other whole numbers start at 1
+LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2, "conv_width": 2}  # for the others, 1
+LAYER_LISTS = ("windowed_layers", "unrotated_layers", "conv_layers")  # settings that list layers
+SAVE_IT = (
+    "Make it a checkpoint, with its tokenizer's save_pretrained too if it has one: "
+    'model.save_pretrained("my-model"); model = gl.from_pretrained("my-model")'
+)
 
 
 class Model(Struct, frozen=True, kw_only=True, tag=True):
@@ -32,10 +36,18 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     MODEL_TYPE: ClassVar[str]  # as in config.json
     ARCHITECTURE: ClassVar[str]  # transformers' class
     BODY: ClassVar[str] = "model"  # the prefix of tensor names, which some checkpoints leave out
-    TENSORS: ClassVar[dict[str, str]]  # each role's name in a checkpoint; {} is the layer
+    # Each role's name in a checkpoint, where {} is the layer. Roles with one name are fused.
+    TENSORS: ClassVar[dict[str, str]]
     TRANSPOSED: ClassVar[tuple[str, ...]] = ()  # the roles that are stored as [inputs, outputs]
     ASSUMED: ClassVar[Config] = {}  # what transformers assumes where a config is silent
-    RENAMED: ClassVar[dict[str, str]] = FAMILY_TABLE["renamed"]  # config.json's names for settings
+    RENAMED: ClassVar[dict[str, str]] = {  # config.json's names for settings
+        "n_embd": "hidden_size",
+        "n_layer": "num_hidden_layers",
+        "n_head": "num_attention_heads",
+        "n_kv_head": "num_key_value_heads",
+        "n_inner": "intermediate_size",
+        "n_positions": "max_position_embeddings",
+    }
     HEADS_DIVIDE_WIDTH: ClassVar[bool] = True  # transformers insists, even if head_dim is given
     IS_PUBLIC: ClassVar[bool] = False  # whether gptlab exports the family by name
     TRACES: ClassVar[bool] = False  # whether coremltools converts a trace of it correctly
@@ -75,23 +87,32 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         for name, key in self._config_keys().items():
             value = getattr(decoder, name, getattr(self, name))
             config[key] = value.parameters if isinstance(value, Rope) else value
-        if (windowed := config.pop("windowed_layers", None)) is not None:
-            layers = range(decoder.n_layer)
-            config["layer_types"] = [SLIDING if layer in windowed else FULL for layer in layers]
-        return config
+        if "windowed_layers" in config:
+            kinds = map(decoder.kind, range(decoder.n_layer))
+            config["layer_types"] = [SLIDING if kind.is_windowed else FULL for kind in kinds]
+        return {key: value for key, value in config.items() if key not in LAYER_LISTS}
 
-    def has_window(self, layer: int) -> bool:
-        """Whether a layer has a sliding window. Layers that are added are like the last one."""
-        decoder = self.decoder
-        return min(layer, decoder.n_layer - 1) in decoder.windowed_layers
+    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
+        """Whether a layer is in one of the `LAYER_LISTS`. Added layers repeat the others."""
+        return layer % self.decoder.n_layer in listed
 
     def checkpoint_names(self, name: str) -> list[str]:
         """The names under which a checkpoint may keep a tensor of `TENSORS`."""
         return [f"{self.BODY}.{name}", name]
 
     def rows(self, part: Part) -> slice | list[int]:
-        """The rows of the checkpoint's tensor that belong to this part. Parts may be fused."""
-        return slice(None)
+        """The rows of the checkpoint's tensor that are this part's. Fused parts lie in order."""
+        decoder = self.decoder
+        roles = decoder.roles(part.layer)
+        name = self.TENSORS[part.role]
+        fused = [role for role in self.TENSORS if role in roles and self.TENSORS[role] == name]
+        start = 0
+        for role in fused[:-1]:
+            end = start + decoder.shapes[role][0]
+            if role == part.role:
+                return slice(start, end)
+            start = end
+        return slice(start, None)  # so that a tensor with too many rows is noticed
 
     # All families share the rest.
 
@@ -118,10 +139,23 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     @classmethod
     def from_config(cls, config: Config, checkpoint: Checkpoint | None, source: AnyPath) -> Self:
         with refusing(GptlabError, f"In the config of {source}"):
-            configs.require_supported(config)
             config = cls.ASSUMED | cls.standardise(config)
+            configs.require_supported(config)
             given = {name: config[key] for name, key in cls._config_keys().items() if key in config}
-            return cls(**given | cls.derived_settings(config), checkpoint=checkpoint)
+            model = cls(**given | cls.derived_settings(config), checkpoint=checkpoint)
+        # A hub model's weights are not fetched yet, so `current` looks at its head.
+        return model._with_stored_head() if checkpoint and checkpoint.folder else model
+
+    def _with_stored_head(self) -> Self:
+        """transformers does not tie a head that was trained apart, whatever the config says."""
+        if not (self.checkpoint and self.decoder.tied_head):
+            return self
+        if not self.checkpoint.differ(self.weight_names("embedding"), self.weight_names("head")):
+            return self
+        return self.replace(tie_word_embeddings=False)
+
+    def weight_names(self, role: str) -> list[str]:
+        return self.checkpoint_names(f"{self.TENSORS[role]}.weight")
 
     @classmethod
     def _config_keys(cls) -> dict[str, str]:
@@ -150,13 +184,15 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings, which are checked as new ones are."""
         values = structs.asdict(self) | changes
-        if "windowed_layers" in values.keys() - changes.keys():
-            layers = range(whole_number("n_layer", values["n_layer"], most=MAX_LAYERS))
-            values["windowed_layers"] = tuple(filter(self.has_window, layers))
+        layers = range(whole_number("n_layer", values["n_layer"], most=MAX_LAYERS))
+        for name in (values.keys() - changes.keys()) & set(LAYER_LISTS):
+            values[name] = tuple(layer for layer in layers if self.is_among(values[name], layer))
         return type(self)(**values)
 
     def current(self) -> Self:
         """This model, with the weights and the tokenizer that its folder has now."""
+        if self.checkpoint and self.checkpoint.revision:
+            return self._with_stored_head()
         if not (self.checkpoint and self.checkpoint.folder):
             return self
         source = self.checkpoint.source
@@ -303,7 +339,8 @@ def _require_divisible(sizes: dict[str, int], name: str, by: str) -> None:
 def require_model(model: object) -> None:
     if not isinstance(model, Model):
         what = f"a model from gl.from_pretrained, gl.GPT2 or gl.Llama, not a {type(model).__name__}"
-        raise GptlabError(f"The first argument must be {what}. gl.convert takes a torch module.")
+        remedy = SAVE_IT if hasattr(model, "save_pretrained") else "gl.convert takes a torch module"
+        raise GptlabError(f"The first argument must be {what}. {remedy}.")
 
 
 @contextmanager

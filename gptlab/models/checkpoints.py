@@ -4,16 +4,19 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
 
 from msgspec import Struct, structs
+from safetensors import safe_open
 
-from gptlab import cache, files
+from gptlab import cache, files, workers
 from gptlab.errors import GptlabError, refusing
+from gptlab.models import hub
 from gptlab.models.configs import Config, read_config
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)")
@@ -21,8 +24,9 @@ ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)")
 SAMPLES = 4096  # of each file, for its digest
 SAMPLE_BYTES = 256
 TRAINING = files.read_table("models/checkpoints.toml")
+WEIGHT_FILES = TRAINING["weight_files"]
 WRAPPERS, HARMLESS = (re.compile(TRAINING[name]) for name in ("wrappers", "harmless"))
-HUB_REMEDY = "or pass a folder. If the model is gated, accept its licence and run `hf auth login`"
+SMALL_FILES = re.compile(r"[^/]*\.(json|jinja|model)|merges\.txt")  # configs and tokenizers
 MISMATCH = "check that the two belong together"
 SAMPLE_TEXT = "We don't meet at 10, but in the café."
 
@@ -50,8 +54,7 @@ class Checkpoint(Struct, frozen=True):
 
     def local_files(self) -> list[Path]:
         """A folder's config, weights and tokenizer."""
-        patterns = "*.json *.jinja merges.txt *.model".split()
-        found = [file for pattern in patterns for file in Path(self.source).glob(pattern)]
+        found = [file for file in Path(self.source).glob("*") if SMALL_FILES.fullmatch(file.name)]
         with suppress(GptlabError):  # reading the weights themselves will give the reason
             found += self.weight_files()
         return sorted(filter(Path.is_file, found))
@@ -80,16 +83,15 @@ class Checkpoint(Struct, frozen=True):
             return path if path.exists() else None
         if not self.revision:
             raise GptlabError(f"The folder of {self.name} is not known: pass the model itself.")
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        return hub.file(self.name, self.revision, name)
 
-        try:
-            return Path(hf_hub_download(self.name, name, revision=self.revision))
-        except RemoteEntryNotFoundError:
-            return None
-        except Exception as error:  # the hub and its HTTP client each raise their own
-            what = f"The hub did not give {name} of {self.name} ({type(error).__name__})"
-            raise GptlabError(f"{what}. Check the network, {HUB_REMEDY}.") from error
+    def _with_small_files(self) -> Path:
+        """The folder, or the hub's cache of one, with all of the configs and the tokenizer."""
+        if self.revision:
+            for name in filter(SMALL_FILES.fullmatch, hub.names(self.name, self.revision)):
+                self.file(name)
+        config = self.file("config.json")
+        return config.parent if config else Path(self.source)
 
     def config(self) -> Config:
         names = os.listdir(self.folder) if self.folder and os.path.isdir(self.folder) else []
@@ -105,7 +107,8 @@ class Checkpoint(Struct, frozen=True):
                 raise GptlabError(f"{self.folder} holds {what}.")
 
     def weight_files(self) -> list[Path]:
-        first = next(filter(None, map(self.file, TRAINING["weight_files"])), None)
+        self._with_small_files()  # first, since offline a copy with weights is taken to be whole
+        first = next(filter(None, map(self.file, WEIGHT_FILES)), None)
         if not first:
             self._refuse_if_recognised()
             what = f"{self.source} has no model.safetensors or pytorch_model.bin"
@@ -123,9 +126,41 @@ class Checkpoint(Struct, frozen=True):
         """A function that reads each tensor, so that only one need be in memory at a time."""
         readers: dict[str, Callable[[], Any]] = {}
         for path in self.weight_files():
-            with refusing(Exception, f"Cannot read the weights in {path}", "Download them again."):
+            with _reading(path):
                 readers |= _readers(path)
         return readers
+
+    def shapes(self) -> dict[str, list[int]]:
+        """Each tensor's shape, from the files' headers. A pickle has none, and gives nothing."""
+        commit = self.revision
+        if commit and not any(hub.cached(self.name, commit, name) for name in WEIGHT_FILES):
+            return hub.shapes(self.name, commit)
+        shapes: dict[str, list[int]] = {}
+        for path in self.weight_files():
+            if path.suffix == ".safetensors":
+                with _reading(path), safe_open(path, "numpy") as file:
+                    shapes |= {
+                        name: file.get_slice(name).get_shape() for name in file.offset_keys()
+                    }
+        return shapes
+
+    def differ(self, first: list[str], second: list[str]) -> bool:
+        """Whether two tensors are both stored, and are not equal. Each has a choice of names."""
+        stored = {WRAPPERS.sub("", name) for name in self.shapes()}
+        if stored and (stored.isdisjoint(first) or stored.isdisjoint(second)):
+            return False
+
+        def compare(folder: Path) -> None:
+            if workers.call(workers.Profile(), self._differ, first + second):
+                (folder / "differ").touch()
+
+        return (
+            cache.fetch((self.fingerprint(), first, second), compare).folder / "differ"
+        ).exists()
+
+    def _differ(self, names: list[str]) -> bool:
+        found = [read() for name, read in self.tensors().items() if WRAPPERS.sub("", name) in names]
+        return any(not one.float().equal(other.float()) for one, other in pairwise(found))
 
     def used_tensors(self, wanted: set[str]) -> dict[str, Callable[[], Any]]:
         """The `wanted` tensors. Any other must be known to be harmless, and none quantised."""
@@ -151,7 +186,6 @@ class Checkpoint(Struct, frozen=True):
             model, report = architecture.from_pretrained(
                 None if is_wrapped else self._for_transformers(),
                 state_dict={name: read() for name, read in used.items()} if is_wrapped else None,
-                revision=self.revision or "main",
                 config=config,
                 dtype=torch.float32,
                 output_loading_info=True,
@@ -173,7 +207,9 @@ class Checkpoint(Struct, frozen=True):
                 else:
                     (folder / path.name).symlink_to(path)
 
-        return str(cache.fetch(self.fingerprint(), write_plainly).folder) if marked else self.source
+        if marked:
+            return str(cache.fetch(self.fingerprint(), write_plainly).folder)
+        return str(self._with_small_files())
 
     def has_tokenizer(self) -> bool:
         return any(map(self.file, TRAINING["tokenizer_files"]))
@@ -183,8 +219,7 @@ class Checkpoint(Struct, frozen=True):
         from transformers import AutoTokenizer, TokenizersBackend
 
         def load(kind: Any) -> Any:
-            source, revision = self._for_transformers(), self.revision or "main"
-            return kind.from_pretrained(source, revision=revision, trust_remote_code=False)
+            return kind.from_pretrained(self._for_transformers(), trust_remote_code=False)
 
         if not self.has_tokenizer():
             return None
@@ -212,13 +247,7 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
         return checkpoint.config(), checkpoint.current()
     if os.path.exists(path) or not (isinstance(source, str) and HUB_NAME.fullmatch(source)):
         return read_config(path), None
-    from huggingface_hub import hf_hub_download
-
-    try:
-        path = Path(hf_hub_download(source, "config.json"))
-    except Exception as error:
-        what = f"{source!r} is no folder here, and the hub did not give it ({type(error).__name__})"
-        raise GptlabError(f"{what}. Check the name and the network, {HUB_REMEDY}.") from error
+    path = hub.latest_config(source)
     return read_config(path), Checkpoint(source, revision=path.parent.name)
 
 
@@ -252,9 +281,12 @@ def _sampled_digest(paths: list[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return refusing(Exception, f"Cannot read the weights in {path}", "Download them again.")
+
+
 def _readers(path: Path) -> dict[str, Callable[[], Any]]:
     import torch
-    from safetensors import safe_open
 
     def read(name: str) -> Any:
         with safe_open(path, "pt") as file:  # each time, so that its mapped pages are let go
@@ -262,6 +294,6 @@ def _readers(path: Path) -> dict[str, Callable[[], Any]]:
 
     if path.suffix == ".safetensors":
         with safe_open(path, "pt") as file:
-            return {name: partial(read, name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+            return {name: partial(read, name) for name in file.offset_keys()}
     tensors = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     return {name: tensor.detach for name, tensor in tensors.items()}

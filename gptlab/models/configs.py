@@ -14,7 +14,8 @@ from gptlab.errors import GptlabError, refusing, require_choice, whole_number
 Config = dict[str, Any]
 
 COUNT = re.compile(r"^(n|num|max)_|_(size|dim|window|pattern|scalar|id)$")  # keys of counts
-FULL, SLIDING = LAYER_TYPES = ("full_attention", "sliding_attention")
+FULL = "full_attention"
+SLIDING = "sliding_attention"
 MAX_LAYERS = 1_000_000
 _TABLE = files.read_table("models/configs.toml")
 ACTIVATIONS = _TABLE["activations"]
@@ -43,17 +44,27 @@ def require_supported(config: Config) -> None:
         raise GptlabError("is_causal is false, but a decoder looks only backwards.")
 
 
-def windowed_layers(config: Config, is_windowed: Callable[[int], bool]) -> tuple[int, ...]:
-    """The layers with a sliding window. `is_windowed` decides if there is no `layer_types`."""
-    layers = range(whole_number("n_layer", config["num_hidden_layers"], most=MAX_LAYERS))
-    types = config.get("layer_types")
-    if types is None:
-        return tuple(filter(is_windowed, layers))
-    if not isinstance(types, list) or len(types) != len(layers):
-        raise GptlabError(f"layer_types must list a type for each of {len(layers)} layers.")
-    for layer_type in types:
-        require_choice("Each of layer_types", layer_type, LAYER_TYPES)
-    return tuple(layer for layer in layers if types[layer] == SLIDING)
+def all_layers(config: Config) -> range:
+    return range(whole_number("n_layer", config["num_hidden_layers"], most=MAX_LAYERS))
+
+
+def for_each_layer(config: Config, key: str, choices: tuple[object, ...]) -> list[Any]:
+    """A setting that lists one of `choices` for each layer."""
+    values = config[key]
+    count = len(all_layers(config))
+    if not isinstance(values, list) or len(values) != count:
+        raise GptlabError(f"{key} must have one entry for each of the {count} layers.")
+    for value in values:
+        require_choice(f"An entry of {key}", value, choices)
+    return values
+
+
+def layers_of_type(config: Config, kind: str, rule: Callable[[int], bool]) -> tuple[int, ...]:
+    """The layers of a `kind` other than full attention. With no `layer_types`, `rule` decides."""
+    if config.get("layer_types") is None:
+        return tuple(filter(rule, all_layers(config)))
+    types = for_each_layer(config, "layer_types", (FULL, kind))
+    return tuple(layer for layer, each in enumerate(types) if each == kind)
 
 
 class Rope(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from gptlab.errors import GptlabError, whole_number
@@ -15,17 +16,26 @@ MAX_WIDTH = 2**22
 QKV = ("query", "key", "value")
 ATTENTION = frozenset([*QKV, "output"])
 MLP = frozenset(["gate", "up", "down"])
+CONV = frozenset(["input_gate", "output_gate", "conv_input", "conv", "conv_output"])
 NORMS = frozenset(["attention_norm", "mlp_norm", "final_norm"])
 
 
 class Part(NamedTuple):
     """A table, a norm or a projection. It has a weight, and perhaps a bias."""
 
-    role: str  # a key of `Decoder.outer_shapes` or of `Decoder.layer_shapes`
+    role: str  # a key of `Decoder.shapes`
     layer: int | None = None
 
     def __str__(self) -> str:
         return self.role if self.layer is None else f"layer_{self.layer}_{self.role}"
+
+
+class LayerKind(NamedTuple):
+    """Layers of one kind have the same ops, and weights of the same shapes."""
+
+    is_conv: bool = False
+    is_windowed: bool = False
+    is_unrotated: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +51,7 @@ class Decoder:
 
     tied_head: bool
     embedding_scale: float = 1.0
+    logit_scale: float = 1.0
     logit_cap: float | None = None
     # Whether the logits share an offset so large that fp16 cannot tell them apart. The graph then
     # subtracts the head's column means, and adds their contribution back in fp32.
@@ -50,7 +61,8 @@ class Decoder:
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: float
     gain_offset: float = 0.0  # added to each norm's stored weight
-    norms_heads: bool = False  # each head's query and key
+    norms_inputs: bool = True  # what attention and the MLP read from the residual stream
+    query_key_norm: Literal["head", "projection"] | None = None  # what each such norm spans
     norms_branches: bool = False  # what attention and the MLP add to the residual stream
     parallel_branches: bool = False  # the MLP reads the stream from before attention added to it
     # The graph keeps the residual stream this much smaller, to stay in fp16's range. Only norms
@@ -60,10 +72,14 @@ class Decoder:
     # RoPE rotates this many of a head's first channels. If it is 0, positions are learned.
     rotary_dim: int
     ropes: tuple[Rope, ...] = ()  # a second one is for the windowed layers
+    unrotated_layers: frozenset[int] = frozenset()  # which are not told the positions
     attention_scale: float
     scales_by_depth: bool = False  # scores are also divided by the layer's number
     window: int | None = None  # how many keys a windowed layer sees
-    windowed_layers: tuple[int, ...] = ()
+    windowed_layers: frozenset[int] = frozenset()
+
+    conv_layers: frozenset[int] = frozenset()  # which have a convolution in place of attention
+    conv_width: int = 1  # how many tokens it sees
 
     activation: str
     gated: bool = False
@@ -72,21 +88,24 @@ class Decoder:
     def of(cls, model: Any, **description: Any) -> "Decoder":
         """A decoder with the sizes in a model's settings. `description` gives all the rest."""
         head_dim = getattr(model, "head_dim", None) or model.n_embd // model.n_head
-        usual = {"rotary_dim": head_dim, "attention_scale": head_dim**-0.5}
-        stated = ("vocab_size", "n_positions", "n_embd", "n_layer", "n_head")
-        return cls(
-            **{name: getattr(model, name) for name in stated},
-            n_kv_head=getattr(model, "n_kv_head", None) or model.n_head,
-            head_dim=head_dim,
-            n_inner=model.n_inner or 4 * model.n_embd,
-            tied_head=model.tie_word_embeddings,
-            window=getattr(model, "sliding_window", None),
-            windowed_layers=getattr(model, "windowed_layers", ()),
-            **usual | description,
-        )
+        usual = {
+            "vocab_size": model.vocab_size,
+            "n_positions": model.n_positions,
+            "n_embd": model.n_embd,
+            "n_layer": whole_number("n_layer", model.n_layer, most=MAX_LAYERS),
+            "n_head": model.n_head,
+            "n_kv_head": getattr(model, "n_kv_head", None) or model.n_head,
+            "head_dim": head_dim,
+            "n_inner": model.n_inner or 4 * model.n_embd,
+            "tied_head": model.tie_word_embeddings,
+            "rotary_dim": head_dim,
+            "attention_scale": head_dim**-0.5,
+            "window": getattr(model, "sliding_window", None),
+            "windowed_layers": frozenset(getattr(model, "windowed_layers", ())),
+        }
+        return cls(**usual | description)
 
     def require_consistent(self) -> None:
-        whole_number("n_layer", self.n_layer, most=MAX_LAYERS)
         widths = {"n_embd": self.n_embd, "n_head × head_dim": self.n_head * self.head_dim}
         for name, size in (widths | {"n_inner": self.n_inner}).items():
             whole_number(name, size, most=MAX_WIDTH)
@@ -99,6 +118,12 @@ class Decoder:
             raise GptlabError("partial_rotary_factor must be 1: this family rotates whole heads.")
         if self.windowed_layers and not self.window:
             raise GptlabError("layer_types has sliding layers, but sliding_window is off.")
+        if self.conv_layers and self.n_head * self.head_dim != self.n_embd:
+            raise GptlabError("With convolutions, head_dim must be n_embd / n_head: leave it out.")
+
+    def kind(self, layer: int) -> LayerKind:
+        is_conv = layer in self.conv_layers
+        return LayerKind(is_conv, layer in self.windowed_layers, layer in self.unrotated_layers)
 
     @property
     def outer_shapes(self) -> dict[str, Sizes]:
@@ -112,27 +137,51 @@ class Decoder:
         return shapes
 
     @property
-    def layer_shapes(self) -> dict[str, Sizes]:
-        """The weights of one layer."""
-        queries = self.n_head * self.head_dim
-        keys = self.n_kv_head * self.head_dim
+    def common_shapes(self) -> dict[str, Sizes]:
+        """The weights that every layer has."""
         shapes: dict[str, Sizes] = {
-            "attention_norm": (self.n_embd,),
-            "query": (queries, self.n_embd),
-            "key": (keys, self.n_embd),
-            "value": (keys, self.n_embd),
-            "output": (self.n_embd, queries),
-            "mlp_norm": (self.n_embd,),
             "up": (self.n_inner, self.n_embd),
             "down": (self.n_embd, self.n_inner),
         }
         if self.gated:
             shapes["gate"] = (self.n_inner, self.n_embd)
-        if self.norms_heads:
-            shapes["query_norm"] = shapes["key_norm"] = (self.head_dim,)
+        if self.norms_inputs:
+            shapes["attention_norm"] = shapes["mlp_norm"] = (self.n_embd,)
         if self.norms_branches:
             shapes["output_norm"] = shapes["down_norm"] = (self.n_embd,)
         return shapes
+
+    @property
+    def attention_shapes(self) -> dict[str, Sizes]:
+        queries = self.n_head * self.head_dim
+        keys = self.n_kv_head * self.head_dim
+        shapes: dict[str, Sizes] = {
+            "query": (queries, self.n_embd),
+            "key": (keys, self.n_embd),
+            "value": (keys, self.n_embd),
+            "output": (self.n_embd, queries),
+        }
+        if self.query_key_norm == "head":
+            shapes["query_norm"] = shapes["key_norm"] = (self.head_dim,)
+        if self.query_key_norm == "projection":
+            shapes |= {"query_norm": (queries,), "key_norm": (keys,)}
+        return shapes
+
+    @property
+    def conv_shapes(self) -> dict[str, Sizes]:
+        square = (self.n_embd, self.n_embd)
+        return dict.fromkeys(sorted(CONV), square) | {"conv": (self.n_embd, 1, self.conv_width)}
+
+    @cached_property
+    def shapes(self) -> dict[str, Sizes]:
+        """The shape of each role's weight, which is the same in every layer that has it."""
+        return self.outer_shapes | self.attention_shapes | self.conv_shapes | self.common_shapes
+
+    def roles(self, layer: int | None) -> list[str]:
+        if layer is None:
+            return list(self.outer_shapes)
+        mixing = self.conv_shapes if layer in self.conv_layers else self.attention_shapes
+        return [*mixing, *self.common_shapes]
 
     @property
     def head(self) -> Part:
@@ -142,24 +191,41 @@ class Decoder:
         return self.attention_scale / (layer + 1 if self.scales_by_depth else 1)
 
     def shape(self, part: Part) -> Sizes:
-        shapes = self.outer_shapes if part.layer is None else self.layer_shapes
-        return shapes[part.role]
+        return self.shapes[part.role]
 
     @property
     def parts(self) -> list[Part]:
-        outer = [Part(role) for role in self.outer_shapes]
-        roles = self.layer_shapes
-        return outer + [Part(role, layer) for layer in range(self.n_layer) for role in roles]
+        layers = [None, *range(self.n_layer)]
+        return [Part(role, layer) for layer in layers for role in self.roles(layer)]
+
+    @property
+    def matrices(self) -> list[Part]:
+        return [part for part in self.parts if len(self.shape(part)) == 2]
+
+    @property
+    def counts(self) -> dict[Part, int]:
+        """How many parts have each role, without a walk through the layers. 0 is any layer."""
+        convs = len(self.conv_layers)
+        counts = {Part(role): 1 for role in self.outer_shapes}
+        counts |= {Part(role, 0): self.n_layer - convs for role in self.attention_shapes}
+        counts |= {Part(role, 0): convs for role in self.conv_shapes}
+        return counts | {Part(role, 0): self.n_layer for role in self.common_shapes}
 
     @property
     def parameters(self) -> int:
-        return self._count(self.outer_shapes) + self.n_layer * self._count(self.layer_shapes)
+        total = 0
+        for part, count in self.counts.items():
+            shape = self.shape(part)
+            biases = shape[0] if part.role in self.biased else 0
+            total += count * (math.prod(shape) + biases)
+        return total
 
-    def _count(self, shapes: dict[str, Sizes]) -> int:
-        weights = sum(math.prod(shape) for shape in shapes.values())
-        biases = sum(shape[0] for role, shape in shapes.items() if role in self.biased)
-        return weights + biases
+    def slabs_before(self, layer: int) -> int:
+        """The cache is a stack of slabs. Attention has one of keys and one of values, and a
+        convolution as many as its inputs fill.
+        """
+        convs = sum(each < layer for each in self.conv_layers)
+        return 2 * (layer - convs) + self.n_head // self.n_kv_head * convs
 
     def cache_shape(self, context: int) -> Sizes:
-        """Every layer's keys and values, packed into one state."""
-        return (2 * self.n_layer, self.n_kv_head, context, self.head_dim)
+        return (self.slabs_before(self.n_layer), self.n_kv_head, context, self.head_dim)

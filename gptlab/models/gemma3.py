@@ -3,10 +3,9 @@
 from typing import Any
 
 from gptlab.errors import whole_number
-from gptlab.models.base import FAMILY_TABLE
-from gptlab.models.configs import FULL, SLIDING, Config, Rope, as_dict, known, windowed_layers
-from gptlab.models.decoder import ATTENTION, Decoder
-from gptlab.models.llama import LlamaLike
+from gptlab.models.configs import FULL, SLIDING, Config, Rope, as_dict, known, layers_of_type
+from gptlab.models.decoder import Decoder
+from gptlab.models.llama import LlamaLike, biased
 
 
 class Gemma3(LlamaLike, frozen=True):
@@ -15,9 +14,28 @@ class Gemma3(LlamaLike, frozen=True):
     FAMILY = "Gemma 3"
     MODEL_TYPE = "gemma3_text"
     ARCHITECTURE = "Gemma3ForCausalLM"
-    TENSORS = LlamaLike.TENSORS | FAMILY_TABLE["tensors"]["gemma3"]
+    TENSORS = LlamaLike.TENSORS | {
+        "output_norm": "layers.{}.post_attention_layernorm",
+        "mlp_norm": "layers.{}.pre_feedforward_layernorm",
+        "down_norm": "layers.{}.post_feedforward_layernorm",
+    }
     RENAMED = LlamaLike.RENAMED | {"hidden_act": "hidden_activation"}
-    ASSUMED = FAMILY_TABLE["assumed"]["gemma3"]
+    ASSUMED = {
+        "vocab_size": 262208,
+        "hidden_size": 2304,
+        "num_hidden_layers": 26,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "intermediate_size": 9216,
+        "max_position_embeddings": 131072,
+        "hidden_activation": "gelu_pytorch_tanh",
+        "tie_word_embeddings": True,
+        "sliding_window": 4096,
+        "sliding_window_pattern": 6,
+        "rope_theta": 1e6,
+        "rope_local_base_freq": 1e4,
+    }
 
     sliding_window: int | None = None
     windowed_layers: tuple[int, ...] = ()
@@ -31,19 +49,19 @@ class Gemma3(LlamaLike, frozen=True):
         return self.describe(
             embedding_scale=self.n_embd**0.5,
             logit_cap=self.final_logit_softcapping,
-            biased=ATTENTION if self.attention_bias else frozenset(),
+            biased=biased(self.attention_bias),
             ropes=(self.rope_parameters, self.local_rope_parameters),
             gain_offset=1.0,
-            norms_heads=True,
+            query_key_norm="head",
             norms_branches=True,
             attention_scale=self.query_pre_attn_scalar**-0.5,
         )
 
-    def has_window(self, layer: int) -> bool:
+    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
         """Layers that are added repeat the pattern, which ends with the first full layer."""
         if layer < self.n_layer:
-            return layer in self.windowed_layers
-        full = set(range(self.n_layer)).difference(self.windowed_layers)
+            return layer in listed
+        full = set(range(self.n_layer)).difference(listed)
         period = min(full) + 1 if full else self.ASSUMED["sliding_window_pattern"]
         return (layer + 1) % period != 0
 
@@ -68,7 +86,7 @@ class Gemma3(LlamaLike, frozen=True):
         return {
             "rope_parameters": known({"rope_theta": config["rope_theta"]} | full),
             "local_rope_parameters": known({"rope_theta": local_theta} | sliding),
-            "windowed_layers": windowed_layers(config, is_windowed),
+            "windowed_layers": layers_of_type(config, SLIDING, is_windowed),
         }
 
     def config(self) -> Config:

@@ -1,14 +1,18 @@
 """GPT-2: learned positions, LayerNorm, biases everywhere, and an MLP without a gate."""
 
-from typing import ClassVar
-
-from gptlab.models.base import FAMILY_TABLE, Model
+from gptlab.models.base import Model
 from gptlab.models.configs import Config
-from gptlab.models.decoder import NORMS, QKV, Decoder, Part
+from gptlab.models.decoder import NORMS, QKV, Decoder
 
 PROJECTIONS = (*QKV, "output", "up", "down")
-DEFAULTS = FAMILY_TABLE["assumed"]["gpt2"]
-ALIASES = FAMILY_TABLE["aliases"]["gpt2"]
+DEFAULTS = {"n_embd": 768, "n_layer": 12, "n_head": 12}
+ALIASES = {  # the other names that GPT-2's configs use
+    "hidden_size": "n_embd",
+    "num_hidden_layers": "n_layer",
+    "num_attention_heads": "n_head",
+    "max_position_embeddings": "n_positions",
+    "n_vocab": "vocab_size",
+}
 
 
 class GPT2(Model, frozen=True):
@@ -20,8 +24,19 @@ class GPT2(Model, frozen=True):
     BODY = "transformer"
     IS_PUBLIC = TRACES = True
     TRANSPOSED = PROJECTIONS
-    RENAMED: ClassVar[dict[str, str]] = {}
-    TENSORS = FAMILY_TABLE["tensors"]["gpt2"]
+    RENAMED = {}
+    TENSORS = {
+        "embedding": "wte",
+        "positions": "wpe",
+        "attention_norm": "h.{}.ln_1",
+        **dict.fromkeys(QKV, "h.{}.attn.c_attn"),
+        "output": "h.{}.attn.c_proj",
+        "mlp_norm": "h.{}.ln_2",
+        "up": "h.{}.mlp.c_fc",
+        "down": "h.{}.mlp.c_proj",
+        "final_norm": "ln_f",
+        "head": "lm_head",
+    }
 
     n_embd: int = 192
     n_layer: int = 1
@@ -70,10 +85,3 @@ class GPT2(Model, frozen=True):
     def config(self) -> Config:
         last = self.vocab_size - 1
         return super().config() | {"bos_token_id": last, "eos_token_id": last}
-
-    def rows(self, part: Part) -> slice:
-        """One tensor holds all the queries, then the keys, then the values."""
-        if part.role not in QKV:
-            return slice(None)
-        start = QKV.index(part.role) * self.n_embd
-        return slice(start, start + self.n_embd)

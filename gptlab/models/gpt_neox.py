@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gptlab.models.base import FAMILY_TABLE, Model
+from gptlab.models.base import Model
 from gptlab.models.configs import Config, Rope, read_rope
 from gptlab.models.decoder import ATTENTION, NORMS, QKV, Decoder, Part
 
@@ -12,8 +12,18 @@ class GPTNeoX(Model, frozen=True):
     MODEL_TYPE = "gpt_neox"
     ARCHITECTURE = "GPTNeoXForCausalLM"
     BODY = "gpt_neox"
-    TENSORS = FAMILY_TABLE["tensors"]["gpt_neox"]
-    ASSUMED = FAMILY_TABLE["assumed"]["gpt_neox"]
+    TENSORS = {
+        "embedding": "embed_in",
+        "attention_norm": "layers.{}.input_layernorm",
+        **dict.fromkeys(QKV, "layers.{}.attention.query_key_value"),
+        "output": "layers.{}.attention.dense",
+        "mlp_norm": "layers.{}.post_attention_layernorm",
+        "up": "layers.{}.mlp.dense_h_to_4h",
+        "down": "layers.{}.mlp.dense_4h_to_h",
+        "final_norm": "final_layer_norm",
+        "head": "lm_head",
+    }
+    ASSUMED = {"rotary_emb_base": 10_000, "rotary_pct": 0.25}
 
     n_embd: int = 6144
     n_layer: int = 44

@@ -2,16 +2,43 @@
 
 from typing import Any
 
-from gptlab.models.base import FAMILY_TABLE, Model
+from gptlab.models.base import Model
 from gptlab.models.configs import Rope
 from gptlab.models.decoder import ATTENTION, MLP, Decoder
+
+RESIDUAL_SCALE = 0.25  # SmolLM2's stream reaches 24,000, and Gemma 3's 104,000
+
+
+def biased(attention: bool, mlp: bool = False) -> frozenset[str]:
+    roles = ATTENTION if attention else frozenset()
+    return roles | MLP if mlp else roles
 
 
 class LlamaLike(Model, frozen=True):
     """The tensors and the first settings of Llama, and of the families that grew from it."""
 
-    TENSORS = FAMILY_TABLE["tensors"]["llama"]
-    ASSUMED = FAMILY_TABLE["assumed"]["llama"]
+    TENSORS = {
+        "embedding": "embed_tokens",
+        "attention_norm": "layers.{}.input_layernorm",
+        "query": "layers.{}.self_attn.q_proj",
+        "key": "layers.{}.self_attn.k_proj",
+        "value": "layers.{}.self_attn.v_proj",
+        "query_norm": "layers.{}.self_attn.q_norm",
+        "key_norm": "layers.{}.self_attn.k_norm",
+        "output": "layers.{}.self_attn.o_proj",
+        "mlp_norm": "layers.{}.post_attention_layernorm",
+        "gate": "layers.{}.mlp.gate_proj",
+        "up": "layers.{}.mlp.up_proj",
+        "down": "layers.{}.mlp.down_proj",
+        "final_norm": "norm",
+        "head": "lm_head",
+    }
+    ASSUMED = {
+        "hidden_size": 4096,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "intermediate_size": 11008,
+    }
 
     n_embd: int = 256
     n_layer: int = 4
@@ -33,7 +60,7 @@ class LlamaLike(Model, frozen=True):
         llama = {
             "norm": "rms",
             "norm_epsilon": self.rms_norm_eps,
-            "residual_scale": 0.25,  # SmolLM2's stream reaches 24,000, and Gemma 3's 104,000
+            "residual_scale": RESIDUAL_SCALE,
             "ropes": (self.rope_parameters,),
             "activation": self.hidden_act,
             "gated": True,
@@ -54,5 +81,4 @@ class Llama(LlamaLike, frozen=True):
 
     @property
     def decoder(self) -> Decoder:
-        attention = ATTENTION if self.attention_bias else frozenset()
-        return self.describe(biased=attention | MLP if self.mlp_bias else attention)
+        return self.describe(biased=biased(self.attention_bias, self.mlp_bias))

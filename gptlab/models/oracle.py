@@ -45,7 +45,8 @@ def layer(model: Model, part: Part) -> Any:
 def rope_tables(model: Model, length: int, windowed: bool) -> tuple[Tensor, Tensor]:
     """RoPE's cosines and sines, each [length, rotary_dim]. transformers knows every type."""
     architecture = model.architecture()
-    rotary = getattr(sys.modules[architecture.__module__], f"{type(model).__name__}RotaryEmbedding")
+    name = model.ARCHITECTURE.replace("ForCausalLM", "RotaryEmbedding")
+    rotary = getattr(sys.modules[architecture.__module__], name)
     module = rotary(architecture.config_class(**model.config()))
     layer_type = [SLIDING if windowed else FULL] if len(model.decoder.ropes) > 1 else []
     cos, sin = module(torch.empty(0), torch.arange(length)[None], *layer_type)
@@ -67,15 +68,9 @@ def stored_tensors(model: Model) -> Callable[[str], Tensor]:
     def read(name: str) -> Tensor:
         return readers[_stored_name(model, name, readers)]()
 
-    if not model.decoder.tied_head:
-        return read
     embedding, head = (f"{model.TENSORS[role]}.weight" for role in ("embedding", "head"))
-    if head not in readers:
-        return read
-    readers.setdefault(embedding, readers[head])  # some keep a tied pair under the head's name
-    if not torch.equal(model.tensor(read, Part("embedding")), read(head)):
-        what = f"The config of {model} ties the head to the embedding, but its weights differ"
-        raise GptlabError(f"{what}: set tie_word_embeddings to false.")
+    if model.decoder.tied_head and head in readers:  # some keep a tied pair under the head's name
+        readers.setdefault(embedding, readers[head])
     return read
 
 

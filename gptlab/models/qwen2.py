@@ -3,8 +3,7 @@
 from typing import Any
 
 from gptlab.errors import whole_number
-from gptlab.models.base import FAMILY_TABLE
-from gptlab.models.configs import Config, read_rope, windowed_layers
+from gptlab.models.configs import SLIDING, Config, layers_of_type, read_rope
 from gptlab.models.decoder import QKV, Decoder
 from gptlab.models.llama import LlamaLike
 
@@ -14,7 +13,14 @@ class Qwen2(LlamaLike, frozen=True):
     MODEL_TYPE = "qwen2"
     ARCHITECTURE = "Qwen2ForCausalLM"
     HEADS_DIVIDE_WIDTH = False
-    ASSUMED = LlamaLike.ASSUMED | FAMILY_TABLE["assumed"]["qwen2"]
+    ASSUMED = LlamaLike.ASSUMED | {
+        "vocab_size": 151936,
+        "num_key_value_heads": 32,
+        "intermediate_size": 22016,
+        "max_position_embeddings": 32768,
+        "sliding_window": 4096,
+        "max_window_layers": 28,
+    }
 
     sliding_window: int | None = None
     windowed_layers: tuple[int, ...] = ()
@@ -22,6 +28,10 @@ class Qwen2(LlamaLike, frozen=True):
     @property
     def decoder(self) -> Decoder:
         return self.describe(biased=frozenset(QKV))
+
+    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
+        """Layers that are added are like the last one."""
+        return min(layer, self.n_layer - 1) in listed
 
     @classmethod
     def derived_settings(cls, config: Config) -> dict[str, Any]:
@@ -34,7 +44,7 @@ class Qwen2(LlamaLike, frozen=True):
         return {
             "rope_parameters": read_rope(config),
             "sliding_window": window,
-            "windowed_layers": windowed_layers(config, is_windowed),
+            "windowed_layers": layers_of_type(config, SLIDING, is_windowed),
         }
 
     def config(self) -> Config:

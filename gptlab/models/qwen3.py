@@ -1,6 +1,7 @@
 """Qwen3 is Qwen2 with a norm on each head's query and key, in place of their biases."""
 
-from gptlab.models.decoder import ATTENTION, Decoder
+from gptlab.models.decoder import Decoder
+from gptlab.models.llama import biased
 from gptlab.models.qwen2 import Qwen2
 
 
@@ -14,5 +15,4 @@ class Qwen3(Qwen2, frozen=True):
 
     @property
     def decoder(self) -> Decoder:
-        biased = ATTENTION if self.attention_bias else frozenset()
-        return self.describe(biased=biased, norms_heads=True)
+        return self.describe(biased=biased(self.attention_bias), query_key_norm="head")

@@ -6,16 +6,14 @@ from hypothesis import strategies as st
 from support import EFFORT, POST, POST_SHAPES, python, seeded
 
 import gptlab as gl
-from gptlab.models.gemma3 import Gemma3
-from gptlab.models.qwen2 import Qwen2
-from gptlab.models.qwen3 import Qwen3
+from gptlab.models import LFM2, Gemma3, OLMo2, Qwen2, Qwen3, SmolLM3
 
 TOTALS = ("weight_bytes", "expanded_weight_bytes", "state_bytes", "peak_bytes", "total_bytes")
 
 
 @st.composite
 def models(draw):
-    family = draw(st.sampled_from([gl.GPT2, gl.Llama, Qwen2, Qwen3, Gemma3]))
+    family = draw(st.sampled_from([gl.GPT2, gl.Llama, Qwen2, Qwen3, Gemma3, OLMo2, SmolLM3, LFM2]))
     heads, layers = draw(st.sampled_from([1, 2, 4])), draw(st.integers(1, 5))
     sizes = {
         "n_embd": heads * draw(st.sampled_from([8, 16, 24])),
@@ -27,9 +25,12 @@ def models(draw):
     }
     if family is not gl.GPT2:
         sizes["n_kv_head"] = draw(st.sampled_from([1, heads]))
+    for name in ("windowed_layers", "unrotated_layers", "conv_layers"):
+        if name in family.__struct_fields__:
+            sizes[name] = tuple(layer for layer in range(layers) if draw(st.booleans()))
+    if "windowed_layers" in sizes:
+        sizes["sliding_window"] = 4
     if family is Gemma3:
-        windowed = tuple(layer for layer in range(layers) if draw(st.booleans()))
-        sizes |= {"sliding_window": 4, "windowed_layers": windowed}
         sizes["final_logit_softcapping"] = draw(st.sampled_from([None, 5.0]))
     return family(**sizes)
 

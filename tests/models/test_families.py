@@ -19,6 +19,7 @@ from support import (
     portable,
     refused,
     seeded,
+    thorough,
 )
 
 import gptlab as gl
@@ -72,10 +73,44 @@ CONFIGS = {
         "tie_word_embeddings": st.booleans(),
     },
 }
+WINDOW = {"use_sliding_window": True, "sliding_window": 3}
+DENSE = {"model_type": "granitemoehybrid", "num_local_experts": 0}
+LINEAR = {"rope_parameters": ROPES[1]}
+NOT_USUAL = {"rms_norm_eps": 0.05, "head_dim": 12, "hidden_act": "gelu", "num_key_value_heads": 1}
+# Each of these differs from a default, and from the other case of its family.
+UNUSUAL = [
+    ("mistral", NOT_USUAL | LINEAR | {"tie_word_embeddings": True}),
+    ("mistral", {"sliding_window": None}),
+    ("phi3", NOT_USUAL | {"sliding_window": 3, "tie_word_embeddings": True}),
+    ("phi3", {"rope_parameters": ROPES[0] | {"partial_rotary_factor": 0.5}}),
+    ("olmo2", NOT_USUAL | LINEAR | {"attention_bias": True, "tie_word_embeddings": True}),
+    (
+        "smollm3",
+        NOT_USUAL
+        | {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": False}
+        | {"num_hidden_layers": 3, "no_rope_layers": [0, 1, 0], "rope_parameters": ROPES[2]}
+        | WINDOW,
+    ),
+    ("smollm3", {"sliding_window": 3, "layer_types": ["sliding_attention", "full_attention"]}),
+    (
+        "granitemoehybrid",
+        NOT_USUAL | LINEAR | {"attention_bias": True, "tie_word_embeddings": True},
+    ),
+    ("granitemoehybrid", {"position_embedding_type": "nope", "attention_bias": True}),
+    (
+        "lfm2",
+        LINEAR
+        | {"conv_bias": True, "conv_L_cache": 5, "num_key_value_heads": 1, "norm_eps": 0.05}
+        | {"num_hidden_layers": 4, "full_attn_idxs": [0, 2], "tie_word_embeddings": False}
+        | {"block_auto_adjust_ff_dim": True, "block_multiple_of": 16}
+        | {"block_ffn_dim_multiplier": 1.3, "hidden_act": "relu"},
+    ),
+    ("lfm2", {"conv_L_cache": 2, "num_key_value_heads": 4, "full_attn_idxs": []}),
+]
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", CONFIGS)
 @settings(seeded, max_examples=3 * EFFORT, deadline=None)
 @given(data=st.data())
 def test_each_family_matches_under_each_shape_and_through_the_cache(family, tmp_path_factory, data):
@@ -97,6 +132,52 @@ def test_each_family_matches_under_each_shape_and_through_the_cache(family, tmp_
             assert error(loaded, model, ids_for(model, length)) < (
                 1e-4 if options is exact else 0.03
             )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("family", "config"), UNUSUAL)
+def test_unusual_settings_match_whole_flexible_and_through_a_rewind(family, config, tmp_path):
+    model = checkpoint(tmp_path, family, **config)
+    assert model.parameters == model.reference().num_parameters()
+    ids, other = ids_for(model, 19), ids_for(model, 19, seed=2)
+    prompts = (ids, ids[:11] + other[:2], ids[:1] + other[:9], other[:1], other, ids[:5])
+    for shape, options, limit in [
+        (gl.Static(19), {}, 0.03),
+        (gl.Range(1, 19), {"precision": "fp32"}, 1e-4),
+        (gl.Enumerated([5, 19]), {"precision": "fp32", "logits": "last"}, 1e-4),
+        (gl.Buckets([5, 19]), {"precision": "fp32"}, 1e-4),
+        (gl.Static(19), {"kv_cache": True, "prefill": 6, "logits": "last"}, 0.03),
+        (gl.Static(19), {"kv_cache": True, "prefill": 6, "format": "executorch"}, 1e-4),
+    ]:
+        package = gl.convert(model, shape, **options)
+        loaded = gl.load(package) if "format" in options else portable(package)
+        for prompt in prompts:
+            assert error(loaded, model, prompt) < limit
+        estimate, plan = gl.estimate(model, shape, **options), gl.plan(package)
+        assert estimate.state_bytes == plan.state_bytes
+        if "format" not in options:  # a tiny .pte is mostly instructions and padding
+            assert estimate.total_bytes == pytest.approx(plan.total_bytes, rel=0.02)
+
+
+@pytest.mark.parametrize(("family", "config"), UNUSUAL)
+def test_random_weights_are_of_the_model_that_the_config_describes(family, config, tmp_path):
+    checkpoint(tmp_path, family, **config)
+    model = gl.from_pretrained(tmp_path / "config.json")
+    model.reference().save_pretrained(tmp_path / "again")
+    assert gl.from_pretrained(tmp_path / "again").decoder == model.decoder
+
+
+def test_lfm2_keeps_its_convolutions_in_the_one_state_and_updates_it_in_place(tmp_path):
+    package = gl.convert(checkpoint(tmp_path, "lfm2"), gl.Static(16), kv_cache=True, prefill=4)
+    for function in package.program.functions.values():
+        assert [state.shape for state in function.states] == [(4, 2, 16, 8)]
+        assert len(function.updates_in_place) == len(function.ops_of("slice_update")) == 2
+
+
+def test_added_layers_repeat_a_familys_pattern(tmp_path):
+    lfm2 = checkpoint(tmp_path / "lfm2", "lfm2").replace(checkpoint=None, n_layer=5)
+    smol = checkpoint(tmp_path / "smol", "smollm3").replace(checkpoint=None, n_layer=5)
+    assert (lfm2.conv_layers, smol.unrotated_layers) == ((0, 2, 4), (1, 3))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -187,6 +268,15 @@ def edit_config(folder, **changes):
         ("llama", {"rope_theta": 40, "rope_scaling": {"type": "linear", "factor": 2.0}}),
         ("qwen2", {"rope_theta": 40.0, "layer_types": "drop", "sliding_window": 2}),
         ("gpt_neox", {"rotary_emb_base": 40, "rotary_pct": 0.5}),
+        ("phi3", {"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}}),
+        ("phi3", {"rope_theta": 40.0, "partial_rotary_factor": 0.5, "rope_scaling": None}),
+        ("smollm3", {"no_rope_layers": "drop", "layer_types": "drop"} | WINDOW),
+        ("granitemoehybrid", {"rope_theta": 40, "layer_types": ["attention"] * 2}),
+        (
+            "lfm2",
+            {"layer_types": "drop", "intermediate_size": 7, "block_ff_dim": 48}
+            | {"tie_word_embeddings": False, "tie_embedding": True},
+        ),
         (
             "gemma3_text",
             {"rope_theta": 40.0, "rope_local_base_freq": 7.0, "layer_types": "drop"}
@@ -206,16 +296,28 @@ def test_configs_in_older_spellings(family, older, tmp_path):
 def test_a_silent_config_means_what_it_means_to_transformers(family, tmp_path):
     from transformers import AutoConfig
 
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": family}))
+    config = {"model_type": family}
+    if family == "granitemoehybrid":  # which is otherwise refused
+        config = DENSE | {"layer_types": ["full_attention"] * 32}
+    (tmp_path / "config.json").write_text(json.dumps(config))
     silent = gl.from_pretrained(tmp_path / "config.json")
-    AutoConfig.for_model(family).save_pretrained(tmp_path)
+    AutoConfig.for_model(**config).save_pretrained(tmp_path)
     assert silent.decoder == gl.from_pretrained(tmp_path / "config.json").decoder
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "mistral"}, "'mistral', and gptlab knows gpt2, llama"),
+        ({"model_type": "mistral", "layer_types": ["full_attention"] * 32}, "layer_types"),
+        ({"model_type": "phi3", "rope_scaling": {"type": "yarn", "factor": 2}}, "rope_type"),
+        ({"model_type": "phi3", "auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ({"model_type": "smollm3", "no_rope_layers": [1, 0]}, "no_rope_layers"),
+        ({"model_type": "granitemoehybrid"}, "num_local_experts must be 0"),
+        (DENSE, "layer_types"),
+        (DENSE | {"layer_types": ["attention", "mamba"] * 16}, "layer_types cannot be 'mamba'"),
+        ({"model_type": "lfm2", "conv_L_cache": 1}, "conv_width must be at least 2"),
+        ({"model_type": "lfm2", "full_attn_idxs": [1], "head_dim": 16}, "head_dim"),
+        ({"model_type": "lfm2", "full_attn_idxs": 3}, "full_attn_idxs"),
         (
             {"rope_parameters": {"rope_type": "dynamic", "factor": 2}},
             "rope_type cannot be 'dynamic'",
@@ -243,13 +345,40 @@ def test_what_cannot_be_honoured_is_refused_by_name(change, message, tmp_path):
     [
         ({"num_hidden_layers": 3}, "lacks the weight layers.2"),
         ({"intermediate_size": 40}, r"is \[48, 32\], but its config calls for \[40, 32\]"),
-        ({"tie_word_embeddings": True}, "its weights differ"),
     ],
 )
 def test_weights_that_do_not_suit_their_config(change, message, tmp_path):
     checkpoint(tmp_path, "llama")
     with refused(message):
         gl.convert(edit_config(tmp_path, **change), gl.Static(8))
+
+
+def test_a_fused_tensor_that_does_not_suit_its_config(tmp_path):
+    checkpoint(tmp_path, "phi3")
+    with refused("but its config calls for"):
+        gl.convert(edit_config(tmp_path, num_key_value_heads=1), gl.Static(8))
+
+
+@pytest.mark.parametrize("is_pickled", [False, thorough(True)])
+@pytest.mark.parametrize("is_trained_apart", [True, False])
+def test_a_tied_config_with_a_head_of_its_own_is_read_as_transformers_reads_it(
+    is_trained_apart, is_pickled, tmp_path
+):
+    from transformers import AutoModelForCausalLM
+
+    def copy_the_embedding(built):
+        built.lm_head.weight.copy_(built.model.embed_tokens.weight)
+        built.lm_head.weight[89, :] += is_trained_apart
+
+    saved = checkpoint(tmp_path, "llama", change=copy_the_embedding)
+    if is_pickled:
+        torch.save(saved.reference().state_dict(), tmp_path / "pytorch_model.bin")
+        (tmp_path / "model.safetensors").unlink()
+    model = edit_config(tmp_path, tie_word_embeddings=True)
+    assert model.tie_word_embeddings != is_trained_apart
+    theirs = AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([[1, 2]])).logits[0]
+    ours = portable(gl.convert(model, gl.Static(2), precision="fp32")).logits([1, 2])
+    assert np.abs(ours - theirs.detach().numpy()).max() < 1e-4
 
 
 def test_a_tied_pair_kept_under_the_heads_name(tmp_path):

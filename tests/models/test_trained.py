@@ -122,8 +122,8 @@ def test_a_key_of_rope_that_transformers_ignores_is_ignored(tmp_path):
 def test_more_layers_continue_the_pattern_of_windows(config, windowed, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 4}))
     model = gl.from_pretrained(tmp_path / "config.json")
-    assert model.replace(n_layer=8).decoder.windowed_layers == tuple(windowed)
-    assert model.replace(n_layer=2).decoder.windowed_layers == tuple(n for n in windowed if n < 2)
+    assert model.replace(n_layer=8).windowed_layers == tuple(windowed)
+    assert model.replace(n_layer=2).windowed_layers == tuple(n for n in windowed if n < 2)
 
 
 @pytest.mark.parametrize("name", ["n_layer", "head_dim", "n_embd", "n_inner"])

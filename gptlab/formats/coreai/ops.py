@@ -71,6 +71,7 @@ OPS: dict[str, Callable[..., Var]] = {
     "add": add,
     "sub": ai.broadcasting_sub,
     "mul": mul,
+    "equal": lambda x, y: ai.broadcasting_equal(x, y),
     "greater": lambda x, y: ai.broadcasting_greater(x, y),
     "less_equal": lambda x, y: ai.not_(ai.broadcasting_greater(x, y)),
     "logical_or": ai.broadcasting_or,

@@ -13,7 +13,8 @@ from gptlab.formats.coreai.library import authoring, make_state, runtime
 from gptlab.formats.coreai.ops import Builder
 from gptlab.formats.weights import ModelWeights
 from gptlab.graph.builder import Var
-from gptlab.graph.forward import CACHE, Forward
+from gptlab.graph.forward import Forward
+from gptlab.graph.kv_cache import CACHE
 from gptlab.models import Part
 from gptlab.spec import LOGITS, InputSpec, Layout, Request, stamps
 

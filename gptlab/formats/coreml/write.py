@@ -20,7 +20,8 @@ from gptlab.errors import refusing
 from gptlab.formats import modules
 from gptlab.formats.weights import ModelWeights
 from gptlab.graph.builder import FLOATS, Var
-from gptlab.graph.forward import CACHE, Forward
+from gptlab.graph.forward import Forward
+from gptlab.graph.kv_cache import CACHE
 from gptlab.spec import LOGITS, InputSpec, Layout, Range, Request, stamps
 
 Operands = dict[str, Any]

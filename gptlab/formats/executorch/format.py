@@ -198,7 +198,7 @@ def _partial_block(request: Request) -> str | None:
     decoder = request.language_model.decoder
     inputs = {"query": "n_embd", "output": "n_head × head_dim", "down": "n_inner"}
     for role, name in inputs.items():
-        _, width = decoder.layer_shapes[role]
+        _, width = decoder.shapes[role]
         if width % schemes.BLOCK:
             return f"{name} to be a multiple of {schemes.BLOCK}, and it is {width}"
     return None

@@ -197,6 +197,11 @@ class Kernels:
             for start in range(0, x.shape[axis], size)
         ]
 
+    def slice_by_index(self, x: Tensor, begin: list[int], end: list[int]) -> Tensor:
+        """Of whole rows."""
+        shape = SHAPES["slice_by_index"](x, begin, end)
+        return self.call("aten::slice_copy.Tensor_out", shape, x.dtype, x, 0, begin[0], end[0], 1)
+
     def last(self, x: Tensor) -> Tensor:
         return self.call("aten::slice_copy.Tensor_out", (1,), x.dtype, x, 0, -1, None, 1)
 

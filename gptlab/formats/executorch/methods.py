@@ -11,7 +11,7 @@ from gptlab.graph import count_bytes
 from gptlab.graph.builder import Var
 from gptlab.graph.estimate import Tensor
 from gptlab.graph.forward import Forward, Rotation, WeightSource
-from gptlab.models import Decoder, Part
+from gptlab.models import Decoder
 from gptlab.spec import InputSpec, Request
 
 ALIGNMENT = 64
@@ -44,10 +44,12 @@ class CachedForward(AndroidForward):
     """
 
     HEAD_AXIS = 2
-    start: Tensor  # the position of this call's first token
+    position: Tensor  # of this call's first token
+    start: Tensor  # the same, as a plain number
 
     def __call__(self, input_ids: Var, position: Var = None, *unused: Var) -> Var:
         mb = self.mb
+        self.position = position
         self.start = mb.item(position)
         input_ids = mb.reshape(input_ids, [-1])
         offsets = mb.offsets(input_ids)
@@ -68,8 +70,8 @@ class CachedForward(AndroidForward):
             x = self.mb.reshape(x, [1, -1, self.decoder.n_embd])
         return super().head(x)
 
-    def heads(self, x: Var, part: Part, count: int) -> Var:
-        return self.mb.reshape(self.linear(x, part), self.shape_of_heads(count))
+    def heads(self, x: Var, count: int) -> Var:
+        return self.mb.reshape(x, self.shape_of_heads(count))
 
     def rotation(self, positions: Var, windowed: bool) -> Rotation | None:
         if not (rope := super().rotation(positions, windowed)):
@@ -88,6 +90,18 @@ class CachedForward(AndroidForward):
         is_causal = mask is None
         settings = (self.start, mask, dropout, is_causal, self.decoder.score_scale(layer))
         return self.mb.each("llama::custom_sdpa.out", query, keys, values, *settings)
+
+    def earlier_inputs(self, inputs: Var, layer: int) -> Var:
+        """Only the wanted rows are read, so that a longer context takes no longer."""
+        mb, width = self.mb, self.decoder.n_embd
+        state = mb.remember(mb.reshape(inputs, [1, -1, 1, width]), self.start, self.request.context)
+        wanted = self.earlier_positions(self.position)
+        shape = (1, *wanted.shape, 1, width)
+        rows = mb.call(
+            "aten::index_select.out", shape, state.dtype, state, 1, mb.clip(wanted, 0, None)
+        )
+        is_in_text = mb.clip(mb.add(mb.cast(wanted, "fp32"), 1.0), 0.0, 1.0)
+        return mb.mul(mb.reshape(rows, [-1, width]), mb.reshape(is_in_text, [-1, 1]))
 
 
 class Method(NamedTuple):

@@ -27,12 +27,16 @@ Parts = tuple[Part, ...]  # the matrices that share an input
 
 
 def rounding_errors(x: Tensor) -> Tensor:
-    """XNNPACK spreads 256 levels over the range of each row, with one of them at zero."""
+    """XNNPACK spreads 256 levels over the range of each row, with one of them at zero.
+
+    The steps are its own, since a row of 4-bit embeddings often lies exactly between two levels.
+    """
     low = x.amin(-1, keepdim=True).clamp(max=0)
     high = x.amax(-1, keepdim=True).clamp(min=0)
     levels = torch.where(high > low, torch.tensor(255.0) / (high - low), 1)
-    lowest = (low * levels).round()
-    return (x * levels).round().clamp(lowest, lowest + 255) / levels - x
+    lowest, highest = low * levels, high * levels
+    zero = torch.where(lowest + highest > 1, -128 - lowest, 127 - highest).round()
+    return (x * levels).round().clamp(-128 - zero, 127 - zero) / levels - x
 
 
 class Replay(Runtime):
@@ -62,7 +66,7 @@ class Replay(Runtime):
         self.paired: list[tuple[Tensor, Tensor]] = []
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:
-        layout = self.layout
+        layout, decoder = self.layout, self.model.decoder
         position = int(inputs[POSITION][0]) if layout.position else 0
         start = position if layout.context else 0
         if start < len(self.ids):  # this call replaces earlier tokens, and their errors
@@ -78,8 +82,10 @@ class Replay(Runtime):
         for parts, x in zip(self.tapped[function], taps, strict=True):
             if parts not in self.errors:
                 self.errors[parts] = torch.zeros(layout.length(), x.shape[-1], dtype=torch.half)
-            is_head = parts == (self.model.decoder.head,)
-            self.errors[parts][answered if is_head else read] = rounding_errors(x)
+            if parts == (decoder.head,):  # PyTorch scales its logits after the head, and not before
+                self.errors[parts][answered] = rounding_errors(x) / decoder.logit_scale
+            else:
+                self.errors[parts][read] = rounding_errors(x)
         outputs = self.real.predict(function, inputs)
         self.waiting.append((torch.from_numpy(outputs[LOGITS]), answered))
         return outputs

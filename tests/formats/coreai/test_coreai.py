@@ -55,6 +55,8 @@ CONFIGS = {
         "final_logit_softcapping": 2.0,
     },
     "gpt_neox": {"rotary_pct": 0.5},
+    **{family: {} for family in ("mistral", "phi3", "olmo2", "smollm3", "granitemoehybrid")},
+    "lfm2": {"conv_bias": True},
 }
 
 

@@ -1,0 +1,67 @@
+"""Granite 4's dense models are Llama with four multipliers, and the gate fused with `up`."""
+
+from typing import Any
+
+from gptlab.errors import GptlabError
+from gptlab.models.configs import FULL, Config, for_each_layer
+from gptlab.models.decoder import Decoder
+from gptlab.models.llama import RESIDUAL_SCALE, LlamaLike, biased
+
+
+class Granite(LlamaLike, frozen=True):
+    FAMILY = "Granite 4 (dense)"
+    MODEL_TYPE = "granitemoehybrid"
+    ARCHITECTURE = "GraniteMoeHybridForCausalLM"
+    HEADS_DIVIDE_WIDTH = False
+    TENSORS = LlamaLike.TENSORS | {
+        "gate": "layers.{}.shared_mlp.input_linear",
+        "up": "layers.{}.shared_mlp.input_linear",
+        "down": "layers.{}.shared_mlp.output_linear",
+    }
+    RENAMED = LlamaLike.RENAMED | {"n_inner": "shared_intermediate_size"}
+    ASSUMED = LlamaLike.ASSUMED | {
+        "shared_intermediate_size": 1024,
+        "num_local_experts": 8,
+        "layer_types": None,
+        "position_embedding_type": None,
+    }
+
+    attention_bias: bool = False
+    position_embedding_type: str | None = "rope"  # with any other, positions are not told
+    embedding_multiplier: float = 1.0
+    residual_multiplier: float = 1.0
+    attention_multiplier: float = 1.0
+    logits_scaling: float = 1.0
+
+    @property
+    def decoder(self) -> Decoder:
+        # Multiplying each branch is the same as dividing the stream, which only norms read.
+        multiplier = self.residual_multiplier
+        unrotated = () if self.position_embedding_type == "rope" else range(self.n_layer)
+        return self.describe(
+            biased=biased(self.attention_bias),
+            embedding_scale=self.embedding_multiplier / multiplier,
+            norm_epsilon=self.rms_norm_eps / multiplier**2,
+            residual_scale=RESIDUAL_SCALE * multiplier,
+            attention_scale=self.attention_multiplier,
+            logit_scale=1 / self.logits_scaling,
+            unrotated_layers=frozenset(unrotated),
+        )
+
+    @classmethod
+    def standardise(cls, config: Config) -> Config:
+        """Only Mamba reads this limit, and its infinity is saved in a code of transformers' own."""
+        return config | {"time_step_limit": None}
+
+    @classmethod
+    def derived_settings(cls, config: Config) -> dict[str, Any]:
+        if config["num_local_experts"]:
+            raise GptlabError(
+                "num_local_experts must be 0: choose a dense Granite, with no experts."
+            )
+        for_each_layer(config, "layer_types", ("attention", FULL))
+        return super().derived_settings(config)
+
+    def config(self) -> Config:
+        dense = {"layer_types": [FULL] * self.n_layer, "num_local_experts": 0}
+        return super().config() | dense | {"mamba_n_heads": 1}  # which must divide any width

@@ -1,0 +1,77 @@
+"""A commit of a repository on the Hugging Face hub. What the cache holds works offline."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from gptlab.errors import GptlabError
+
+REMEDY = "or pass a folder. If the model is gated, accept its licence and run `hf auth login`"
+PATIENCE = 10  # seconds
+WEIGHTS = (".safetensors", ".bin")
+
+
+@contextmanager
+def asking(what: str, check: str = "the network") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub and its HTTP client each raise their own
+        raise GptlabError(f"{what} ({type(error).__name__}). Check {check}, {REMEDY}.") from error
+
+
+def latest_config(repo: str) -> Path:
+    """Its folder is named for the commit."""
+    from huggingface_hub import hf_hub_download
+
+    what = f"{repo!r} is no folder here, and the hub did not give it"
+    with asking(what, "the name and the network"):
+        return Path(hf_hub_download(repo, "config.json"))
+
+
+def cached(repo: str, commit: str, name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(repo, name, revision=commit)
+    return Path(path) if isinstance(path, str) else None
+
+
+def file(repo: str, commit: str, name: str) -> Path | None:
+    """Download a file if need be. `None` means that the commit has no such file."""
+    from huggingface_hub import hf_hub_download
+
+    if not (cached(repo, commit, name) or name in names(repo, commit)):
+        return None
+    with asking(f"The hub did not give {name} of {repo}"):
+        return Path(hf_hub_download(repo, name, revision=commit))
+
+
+@functools.cache
+def names(repo: str, commit: str) -> list[str]:
+    """The commit's files. Out of the hub's reach, a copy that has weights is taken to be whole.
+
+    Asking for each file in turn would wait through the client's retries for each that is missing.
+    """
+    from huggingface_hub import model_info
+
+    with asking(f"The hub did not give the files of {repo}"):
+        try:
+            found = model_info(repo, revision=commit, timeout=PATIENCE).siblings
+            return [each.rfilename for each in found or ()]
+        except Exception:
+            config = cached(repo, commit, "config.json")
+            kept = [path.name for path in config.parent.iterdir()] if config else []
+            if not any(name.endswith(WEIGHTS) for name in kept):
+                raise
+            return kept
+
+
+def shapes(repo: str, commit: str) -> dict[str, list[int]]:
+    """Read the headers of the safetensors files, and none of their weights."""
+    from huggingface_hub import get_safetensors_metadata
+
+    if not any(name.endswith(".safetensors") for name in names(repo, commit)):
+        return {}
+    with asking(f"The hub did not give the weights of {repo}"):
+        headers = get_safetensors_metadata(repo, revision=commit).files_metadata.values()
+    return {name: tensor.shape for header in headers for name, tensor in header.tensors.items()}
