@@ -46,7 +46,7 @@ def _trained(splitter, size, specials, alphabet=()):
 
 def make_tokenizer(kind):
     import transformers
-    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+    from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
     ends = {"bos_token": "<s>", "eos_token": "</s>"}
     if kind in ("llama", "gemma", "first llama"):
@@ -66,7 +66,7 @@ def make_tokenizer(kind):
         backend = made.backend_tokenizer
         steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         backend.normalizer, backend.pre_tokenizer = normalizers.Sequence(steps), None
-    elif kind in ("qwen", "llama 3"):
+    elif kind in ("qwen", "llama 3", "granite"):
         splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tables = _trained(splitter, 700, ["<s>", "</s>"], splitter.alphabet())
         made = transformers.Qwen2Tokenizer(**tables, **ends, unk_token=None, pad_token=None)
@@ -76,6 +76,11 @@ def make_tokenizer(kind):
         backend.model.ignore_merges = True
         digits = pre_tokenizers.Digits(individual_digits=True)
         backend.pre_tokenizer = pre_tokenizers.Sequence([digits, splitter])
+        if kind == "granite":  # which keeps what its pattern matches, here all but tabs
+            words = Regex(r" ?\p{L}+|\p{N}{1,3}|[^\t\p{L}\p{N}]")
+            kept = pre_tokenizers.Split(words, "removed", invert=True)
+            as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+            backend.pre_tokenizer = pre_tokenizers.Sequence([kept, as_bytes])
     else:
         backend = Tokenizer(getattr(models, kind)())
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()

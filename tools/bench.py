@@ -23,6 +23,7 @@ from benchmarks import (
     coreai,
     growing,
     keyboard,
+    logs,
     running,
     tokenizing,
 )
@@ -68,6 +69,8 @@ GROUPS: dict[str, list[Side]] = {
     "Keyboard, trimming and counting, against their budget": [(keyboard.making, "")],
     "Answer, against its target": [(answering.answer, "")],
     "Advise for distilgpt2 in 400 MB, against trying all": [(answering.advising, "distilgpt2")],
+    "Read 15 MB of logcat, against the last release": [(logs.reading, "logcat")],
+    "Read 15 MB of log show, against the last release": [(logs.reading, "log show")],
     "Growth, against ten times the smaller": [(growing.tenfold, "")],
     "Start": [(running.import_time, "coremltools"), (running.import_time, "gptlab")],
 }

@@ -91,8 +91,9 @@ def _calibration_text(model: Model | Module, chosen: dict[str, Any]) -> Any:
         raise GptlabError(f"calibration is for a model from a checkpoint, which {model} is not.")
     if chosen.get("weights") not in CALIBRATED:
         raise GptlabError(f"calibration goes with weights of {', '.join(map(repr, CALIBRATED))}.")
-    if isinstance(text, os.PathLike) or not isinstance(text, Iterable):
-        raise GptlabError(f"calibration takes the text itself, not a {type(text).__name__}.")
+    text = prompts.text_of(text)
+    if not isinstance(text, Iterable):
+        raise GptlabError(f"calibration takes text or a Path, not a {type(text).__name__}.")
     if not isinstance(text, str):
         text = list(text)
         if any(isinstance(part, str) for part in text):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -56,9 +57,12 @@ class Qualities(list[Quality]):
 
 @workers.progress("Scoring")
 def quality(
-    model: Model, package: files.AnyPath | Sequence[files.AnyPath], text: Prompt | None = None
+    model: Model,
+    package: files.AnyPath | Sequence[files.AnyPath],
+    text: Prompt | Path | None = None,
 ) -> Any:
     """A `Quality`, or for several packages a list that plots size against quality."""
+    text = None if text is None else prompts.text_of(text)
     if isinstance(package, list | tuple):
         return Qualities(quality(model, each, text) for each in package)
     return score(model, package, text, CONTINUATIONS)  # type: ignore[arg-type]

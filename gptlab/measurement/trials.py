@@ -250,7 +250,7 @@ def measure(
         model = opened.request.model
     elif model is not None and not isinstance(model, Model):
         if opened.layout.vocab_size and hasattr(model, "generate"):
-            raise GptlabError("Pass model= from gl.from_pretrained, not transformers' own module.")
+            require_model(model, "model=")
         model = Module.of(model, opened.layout.only(function).inputs)
     measuring.require_readable_prompt(model, opened.layout.vocab_size)
     return Study([measure_package(opened, model, measuring)])

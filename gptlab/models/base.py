@@ -24,8 +24,8 @@ MAIN_SIZES = {"n_embd": "w", "n_layer": "l", "n_head": "h", "n_inner": "i"}  # a
 LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2, "conv_width": 2}  # for the others, 1
 LAYER_LISTS = ("windowed_layers", "unrotated_layers", "conv_layers")  # settings that list layers
 SAVE_IT = (
-    "Make it a checkpoint, with its tokenizer's save_pretrained too if it has one: "
-    'model.save_pretrained("my-model"); model = gl.from_pretrained("my-model")'
+    'Make it one with `model.save_pretrained("my-model"); model = gl.from_pretrained("my-model")`. '
+    "For text, save its tokenizer there first"
 )
 
 
@@ -336,11 +336,11 @@ def _require_divisible(sizes: dict[str, int], name: str, by: str) -> None:
         raise GptlabError(f"{what}: try {divisors}.")
 
 
-def require_model(model: object) -> None:
+def require_model(model: object, name: str = "The first argument") -> None:
     if not isinstance(model, Model):
         what = f"a model from gl.from_pretrained, gl.GPT2 or gl.Llama, not a {type(model).__name__}"
         remedy = SAVE_IT if hasattr(model, "save_pretrained") else "gl.convert takes a torch module"
-        raise GptlabError(f"The first argument must be {what}. {remedy}.")
+        raise GptlabError(f"{name} must be {what}. {remedy}.")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from gptlab.errors import GptlabError
 from gptlab.files import MB
 from gptlab.formats import Package, format_of, make_request, open_package
 from gptlab.formats.base import SCRATCH
-from gptlab.models import Model
+from gptlab.models import Model, require_model
 from gptlab.spec import Buckets, InputSpec, Module, Request, Shape, Static
 
 LIBRARY_BYTES = 600 * MB
@@ -30,6 +30,8 @@ def convert(
     **options: Any,
 ) -> Package:
     """Convert a model for a `shape`, or a torch module or TorchScript file for its `inputs`."""
+    if inputs is None and hasattr(model, "save_pretrained"):  # one of transformers' own
+        require_model(model)
     if not isinstance(model, Model):
         model = Module.of(model, inputs if shape is None else None)
     elif inputs is not None:

@@ -1,6 +1,7 @@
 """`load` and `complete`: a model to call, with the same checks whatever runs it."""
 
 import itertools
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from gptlab import workers
-from gptlab.errors import require_choice
+from gptlab.errors import require_choice, whole_number
 from gptlab.files import AnyPath
 from gptlab.formats import Loader, LoadOptions, Runtime, open_package
 from gptlab.models import Model, require_model
@@ -87,12 +88,15 @@ def complete(
     require_model(model)
     how = _sampling(sampling)
     tokenizer = prompts.require_tokenizer(model, model.tokenizer())
+    session = _loaded(package, model)._session
+    text = [text] if isinstance(text, Mapping) else text
     if isinstance(text, list | tuple) and any(isinstance(item, Mapping) for item in text):
-        # The template places any start token itself.
-        text = prompts.tokenize(chat.render(text, tokenizer), tokenizer)
+        shape = session.layout.shape
+        room = shape.longest - whole_number("count", count, 0) + 1 if shape else math.inf
+        text = chat.ids_of(text, tokenizer, room)
     prompt = prompts.encode(text, tokenizer, model.vocab_size)
     ends = prompts.end_tokens(model, tokenizer)
-    following = _loaded(package, model)._session.generate(prompt, count, how)
+    following = session.generate(prompt, count, how)
     new = list(itertools.takewhile(lambda token: token not in ends, following))
     return prompts.continuation(tokenizer, prompt, new)
 

@@ -52,6 +52,7 @@ def write(model: Model, format: Format, draft: Path) -> dict[str, Any]:
         "vocabulary": vocabulary,
         "end_tokens": prompts.end_tokens(model, tokenizer),
         "joints": chat.joints(tokenizer),
+        "has_date": chat.has_date(tokenizer),
         "trimmed_roles": chat.trimmed_roles(tokenizer),
     }
 

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 from gptlab.text.tables import read_strings, string_table
 
 # The normalizers and pre-tokenizers that the Swift has. A `Split` goes by its behaviour.
-STEPS = "NFC NFKC Prepend Replace Digits ByteLevel Metaspace Isolated MergedWithPrevious".split()
+STEPS = "NFC NFKC Prepend Replace Digits ByteLevel Metaspace".split()
+STEPS += ["Isolated", "MergedWithPrevious", "Removed"]
 PLAIN = {"single_word": False, "lstrip": False, "rstrip": False}  # as the Swift takes added tokens
 
 

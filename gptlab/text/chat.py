@@ -2,12 +2,14 @@
 
 import itertools
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from gptlab.errors import GptlabError, refusing
 from gptlab.files import read_table
+from gptlab.text.prompts import tokenize
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -27,6 +29,32 @@ def render(messages: Messages, tokenizer: Any) -> str:
     with refusing(Exception, "The model's chat template refuses these messages"):
         options = {"tokenize": False, "add_generation_prompt": True}
         return str(tokenizer.apply_chat_template(list(messages), **options))
+
+
+def ids_of(messages: Messages, tokenizer: Any, room: float) -> list[int]:
+    """The template places any start token itself. A chat is never cut to fit its `room`."""
+    ids = tokenize(render(messages, tokenizer), tokenizer)
+    if len(ids) <= room:
+        return ids
+    remedy = "lower count, shorten the last message, or convert a longer shape"
+    system = [each for each in messages[:1] if each["role"] == "system"]
+    questions = [at for at, each in enumerate(messages) if each["role"] == "user"]
+
+    def fits(first: int) -> bool:
+        return len(tokenize(render([*system, *messages[first:]], tokenizer), tokenizer)) <= room
+
+    if (found := bisect_left(questions, True, key=fits)) < len(questions):
+        kept = "messages[:1] + " if system else ""
+        remedy = (
+            f"lower count, or drop the oldest turns and pass {kept}messages[{questions[found]}:]"
+        )
+    what = f"The chat has {len(ids):,} tokens, and only {max(0, room):,} fit beside its answer"
+    raise GptlabError(f"{what}: {remedy}.")
+
+
+def has_date(tokenizer: Any) -> bool:
+    """Whether the template writes today's date, which `joints` then keep for ever."""
+    return "strftime_now" in str(tokenizer.chat_template)
 
 
 def joints(tokenizer: Any) -> dict[str, str]:

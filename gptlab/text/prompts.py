@@ -3,16 +3,19 @@
 import functools
 import hashlib
 import itertools
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gptlab import workers
+from gptlab import files, workers
 from gptlab.errors import GptlabError, numbers_in, whole_number
 from gptlab.files import DATA
 from gptlab.models import Model, read_config
+
+LIMIT_MB = 16  # of a file of text
 
 T = TypeVar("T")
 Prompt = str | Sequence[int]
@@ -32,6 +35,13 @@ def digest(text: Prompt) -> str:
     words = text.split() if isinstance(text, str) else exact
     loose, strict = (hashlib.sha256(ascii(each).encode()).hexdigest() for each in (words, exact))
     return f"{loose[:16]}-{strict[:8]}"
+
+
+def text_of(text: Prompt | os.PathLike[str]) -> Prompt:
+    """A `Path` stands for the text in its file. A string is always the text itself."""
+    return (
+        files.read_text(files.absolute(text), LIMIT_MB) if isinstance(text, os.PathLike) else text
+    )
 
 
 def passage() -> str:

@@ -204,7 +204,7 @@ def test_the_viewer_filters_a_plain_logcat_by_the_apps_name_and_chooses_the_app(
 def test_uploaded_readings_add_up_and_show_their_notes():
     viewer = gl.read_log("made_up_iphone.log").viewer()
     upload(viewer, "a.csv", "shape,Memory (MB)\nstatic 8,30")
-    upload(viewer, "a.csv", f"shape,peak (MB),note\nstatic 16,40,{MARKUP}")
+    upload(viewer, "b.csv", f"shape,peak (MB),note\nstatic 16,40,{MARKUP}")
     assert [run.shape for run in viewer.study.runs] == ["static 8", "static 16"]
     notes = viewer._page()[-1]["text/html"]
     assert "is taken as the settled memory" in notes and "&lt;img" in notes and "<img" not in notes

@@ -8,7 +8,7 @@ import pytest
 from support import refused
 
 import gptlab as gl
-from gptlab.device.logs.events import load_rules
+from gptlab.device.logs.known import load_rules
 
 EXIT = (
     "Process exited: <RBSProcessExitContext| specific, status:<RBSProcessExitStatus| domain:{}>>."
@@ -207,7 +207,7 @@ def test_control_characters_and_half_surrogate_pairs(odd, tmp_path):
     event = {"eventMessage": f"error {odd} <private>", "subsystem": f"a.{odd}", "processImagePath": odd}  # fmt: skip
     for text in (json.dumps(event), f"E/a.{odd}( 1): <private> {'x' * 200}", ips(procName=odd)):
         log = gl.read_log(text)
-        assert plistlib.loads(log.reveal().info_plist.encode())
+        assert log.platform == "Android" or plistlib.loads(log.reveal().info_plist.encode())
         assert log.to_csv(tmp_path / "log.csv").stat().st_size
         assert (log.findings._repr_html_() + log.reveal()._repr_html_()).encode()
         assert json.dumps(log.viewer()._page(), ensure_ascii=False, default=str).encode()

@@ -13,7 +13,7 @@ from gptlab.formats import FORMATS
 from gptlab.ship import tokenizer as shipping
 from gptlab.text import bpe
 
-KINDS = ["llama", "first llama", "gemma", "qwen", "llama 3"]
+KINDS = ["llama", "first llama", "gemma", "qwen", "llama 3", "granite"]
 REAL = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-14m"]
 
 
@@ -66,7 +66,19 @@ def test_executorchs_own_tokenizer_loads_what_is_exported(kind, tmp_path):
 def test_an_instruct_models_readme_shows_chat(tmp_path):
     model = speaking(tmp_path / "model", "qwen", template=CHATML)
     folder = gl.convert(model, gl.Static(64)).export(tmp_path / "app")
-    assert "ChatMessage(role: .user" in (folder / "README.md").read_text()
+    readme = (folder / "README.md").read_text()
+    assert "ChatMessage(role: .user" in readme and "today's date" not in readme
+
+
+@pytest.mark.parametrize(
+    "format", ["coreml", pytest.param("executorch", marks=pytest.mark.thorough)]
+)
+def test_the_readme_says_that_a_templates_date_stays_that_of_the_export(format, tmp_path):
+    dated = CHATML.replace("Be brief.", "Today is {{ strftime_now('%d %b %Y') }}.")
+    model = speaking(tmp_path / "model", "qwen", template=dated)
+    package = gl.convert(model, gl.Static(64), format=format, kv_cache=True)
+    readme = (package.export(tmp_path / "app") / "README.md").read_text()
+    assert "today's date, and here that is the day of the export" in readme
 
 
 @pytest.fixture(scope="module")

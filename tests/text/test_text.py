@@ -73,10 +73,36 @@ def test_messages_go_through_the_template(model, loaded):
     ids = tokenizer.apply_chat_template(HELLO, add_generation_prompt=True)["input_ids"]
     wanted = prompts.continuation(tokenizer, ids, loaded.generate(ids, 5))
     assert gl.complete(model, loaded, HELLO, 5) == wanted != gl.complete(model, loaded, "Hello", 5)
-    with refused("do not fit static 64"):
-        gl.complete(model, loaded, HELLO * 9)
+    assert gl.complete(model, loaded, HELLO[0], 5) == wanted
     with refused("Each message must be like"):
         gl.complete(model, loaded, [{"user": "Hello"}])
+
+
+@pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be kind."}]])
+def test_a_long_chat_is_told_the_least_that_it_must_drop(system, model, loaded):
+    messages = [*system, *[*HELLO, {"role": "assistant", "content": "Hi"}] * 9, *HELLO]
+    with refused("drop the oldest turns and pass messages") as refusal:
+        gl.complete(model, loaded, messages, 5)
+    kept = eval(str(refusal.value).partition(" pass ")[2].rstrip("."))
+    assert kept[: len(system) + 1] == system + HELLO
+    gl.complete(model, loaded, kept, 5)
+    with refused("drop the oldest"):
+        gl.complete(model, loaded, system + messages[len(system) - len(kept) - 2 :], 5)
+    with refused("shorten the last message"):
+        gl.complete(model, loaded, {"role": "user", "content": "Hello " * 99})
+
+
+def test_a_path_stands_for_its_text(model, tmp_path):
+    (path := tmp_path / "text.txt").write_text(prompts.passage(), "utf-16")
+    package = gl.convert(model, gl.Static(64))
+    assert gl.quality(model, package, path) == gl.quality(model, package, prompts.passage())
+    with refused("No such file"):
+        gl.quality(model, package, tmp_path / "typo.txt")
+    of_path, of_text = (
+        gl.estimate(model, gl.Static(8), weights="int4", calibration=each).request
+        for each in (path, prompts.passage())
+    )
+    assert of_path == of_text
 
 
 def test_messages_need_a_template(tmp_path):

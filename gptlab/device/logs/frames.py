@@ -1,13 +1,9 @@
-"""What Apple's logs hide, and how to show it: unnamed stack frames, and private values."""
+"""Apple's stack frames, and the commands that name those that a log leaves unnamed."""
 
-import plistlib
 import re
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
-
-from gptlab import views
-from gptlab.device.logs.records import PATTERNS
 
 SHARED_CACHE = 0x180000000  # on arm64 the system's libraries lie above this, and the app below
 # A frame has a number, perhaps a binary (whose name can have spaces), an address and a symbol.
@@ -16,7 +12,6 @@ FRAME = re.compile(
 )
 BASE_AND_OFFSET = re.compile(r"(0x[0-9a-fA-F]{2,16}) \+ \d")
 BUNDLE = re.compile(r"([^/]+\.(?:app|appex|framework|xpc))/")
-PROFILE = PATTERNS["profile"]
 
 
 @dataclass
@@ -71,19 +66,3 @@ def _symbols(frame: StackFrame, process: str | None) -> str | None:
     else:
         bundle = f"{binary}.app" if process in (binary, None) else f"{binary}.framework"
     return f"./{bundle}.dSYM/Contents/Resources/DWARF/{binary}"
-
-
-@dataclass(frozen=True)
-class Reveal:
-    info_plist: str  # the entry for the app's Info.plist
-    profile: str  # save as NAME.mobileconfig
-    atos: str | None  # one command a line, for each binary
-
-    def _repr_html_(self) -> str:
-        return views.display.render("logs.reveal", self, PROFILE["PayloadDescription"])
-
-
-def reveal(subsystems: list[str], atos: str | None) -> Reveal:
-    options = {"DEFAULT-OPTIONS": {"Enable-Private-Data": True}}
-    entry = {"OSLogPreferences": dict.fromkeys(subsystems, options)}
-    return Reveal(plistlib.dumps(entry).decode(), plistlib.dumps(PROFILE).decode(), atos)

@@ -2,26 +2,23 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from gptlab import cache, files, views
-from gptlab.device.logs import crash_reports, frames, records
-from gptlab.device.logs.crash_reports import REPORT, read_crash_text, read_ips
-from gptlab.device.logs.diagnosis import Diagnosis, finding
-from gptlab.device.logs.events import load_rules
-from gptlab.device.logs.records import PROSE, LogLines, ParsedLog
+from gptlab.device.logs import formats, frames, words
+from gptlab.device.logs.diagnosis import Diagnosis
+from gptlab.device.logs.known import load_rules
+from gptlab.device.logs.processes import Processes, is_unnamed
+from gptlab.device.logs.records import PROSE, Lines, Record, printable
+from gptlab.device.logs.reveal import Reveal, reveal
 from gptlab.errors import Findings, GptlabError, numbers_in
 from gptlab.measurement.study import Study
 
 LIMIT_MB = 256
-SIGNS = records.PATTERNS["platforms"]
 FILE_NAME = re.compile(r"(?i)\.(txt|log|ips|crash|(nd)?json|logcat|logarchive)$|^[~.]*/.*\.\w+$")
-OS_VERSION = re.compile(r'(?:OS Version:|"os_version"|"train")\W++(?:(macOS|Mac OS)|i\w* ?OS)')
 PRINTED_SHAPE = re.compile(r"gptlab-shape (\S{1,300}) \[((?:\d{1,12}+(?:, ?)?){0,16})\]")
 
 
@@ -29,25 +26,24 @@ class Log:
     """A log's `records`, stack `frames` and printed `shapes`, and its `findings` about `app`."""
 
     def __init__(self, text: str, known: Path | None, app: str | None = None) -> None:
-        self.text = text = records.printable(text)
+        self.text = text = printable(text)
         self.known = known
-        parsed = _parse(text)
-        parsed.records = list(records.with_tombstones(parsed.records))
+        parsed = formats.parse(text)
         self.format = parsed.format
         self.prose_lines = len(parsed.prose)
-        self.platform = _platform(parsed, text)
-        lines = LogLines(parsed, self.platform)
-        diagnosis = Diagnosis(lines, load_rules(known), app)
+        self.platform = formats.platform_of(parsed, text)
+        lines = Lines(parsed)
+        processes = Processes(lines, self.format, is_android=self.platform == "Android")
+        diagnosis = Diagnosis(lines, processes, load_rules(known), app)
         self.app = diagnosis.app
         self.processes = diagnosis.names
-        self.limit_mb = next((end.limit_mb for end in diagnosis.own_ends if end.limit_mb), None)
-        self.findings = Findings(diagnosis.findings())
-        named = (each._replace(process=diagnosis.process_of(each)) for each in parsed.records)
-        rows = [record[: len(records.COLUMNS)] for record in named]
-        self.records = pd.DataFrame(rows, columns=records.COLUMNS, dtype="str")
+        kills = filter(None, (end.kill for end in diagnosis.own_ends))
+        self.limit_mb = next((float(kill.limit_mb) for kill in kills if kill.limit_mb), None)
+        self.findings = Findings(diagnosis.findings(self.platform))
+        self.records = _table(parsed.records, processes, self.app)
 
         report = next((end.report for end in diagnosis.own_ends if end.report), None)
-        self._frames = (report and report.frames) or list(_logged_frames(lines))
+        self._frames = (report and report.frames) or _logged_frames(lines)
         self._exception_frames = report.exception_frames if report else []
         stack = [(f.number, f.address, f.symbol, f.is_private, f.binary) for f in self._frames]
         columns = ["frame", "address", "symbol", "private", "binary"]
@@ -56,10 +52,10 @@ class Log:
         shapes = [(name, tuple(numbers_in(sizes))) for name, sizes in printed]
         self.shapes = pd.DataFrame(shapes, columns=["name", "shape"])
 
-        self._is_webkit = any(name in text for name in ("WebKit", "JavaScriptCore", "WTFReport"))
-        in_records = sum(record.message.count("<private>") for record in parsed.records)
-        if hidden := in_records or lines.text.count("<private>"):
-            self.findings.append(finding("private-values", hidden, self._frames, self.platform))
+        in_records = sum([record.message.count("<private>") for record in parsed.records])
+        hidden = in_records or lines.text.count("<private>")
+        if hidden and self.platform != "Android":
+            self.findings.append(words.private_values(hidden, self._frames, self.platform))
 
     def __repr__(self) -> str:
         origin = ", ".join(filter(None, [self.format, self.platform]))
@@ -70,16 +66,17 @@ class Log:
             text += f"; lines that are not records: {self.prose_lines:,}"
         return text
 
-    def reveal(self, subsystem: str | None = None) -> frames.Reveal:
-        """Return the settings that show `<private>` values in the next log."""
+    def reveal(self, subsystem: str | None = None) -> Reveal:
+        """The steps that show `<private>` values in the next log, and name this one's frames."""
         hiding = self.records[self.records.message.str.contains("<private>", regex=False)]
         categories = hiding.category.dropna().unique()
         named = [category.partition(":")[0] for category in categories if "." in category]
         if subsystem:
-            named = [records.printable(subsystem)]
-        guess = "com.apple.WebKit" if self._is_webkit else "com.example.your-subsystem"
+            named = [printable(subsystem)]
+        is_webkit = any(name in self.text for name in ("WebKit", "JavaScriptCore", "WTFReport"))
+        guess = "com.apple.WebKit" if is_webkit else "com.example.your-subsystem"
         atos = frames.atos(self._exception_frames + self._frames, self.app)
-        return frames.reveal(named or [guess], atos)
+        return reveal(named or [guess], atos, self.platform)
 
     def to_csv(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
         """Write the records to a file that is safe to open in a spreadsheet."""
@@ -119,7 +116,7 @@ def read_log(
     if not text.strip():
         raise GptlabError("The log is empty: paste its text, or name a file that has some.")
     table = None if known is None else files.absolute(known)
-    return Log(text, table, app and records.printable(app.strip()))
+    return Log(text, table, app and printable(app.strip()))
 
 
 def _is_path(text: str) -> bool:
@@ -130,56 +127,23 @@ def _is_path(text: str) -> bool:
     return bool(is_name or FILE_NAME.search(text)) or os.path.exists(os.path.expanduser(text))
 
 
-def _parse(text: str) -> ParsedLog:
-    """Reports may be pasted after one another or among a log's lines, so each is read apart."""
-    if '"eventMessage"' in text:
-        return ParsedLog("log show, JSON", list(crash_reports.read_log_show(text)))
-    if '"logcatMessages"' in text:
-        exported = crash_reports.read_android_studio(text)
-        return ParsedLog("logcat, Android Studio", list(exported))
-    parts = list(map(_parse_part, REPORT["start"].split(text)))
-    main = max(parts, key=lambda part: (part.format != "messages", len(part.records)))
-    whole = ParsedLog(main.format)
-    for part in parts:
-        if part.format == "messages" and main.format != "messages":
-            whole.prose += [record.message for record in part.records]
-        else:
-            whole.records += part.records
-            whole.prose += part.prose
-    return whole
+def _table(records: list[Record], processes: Processes, app: str | None) -> pd.DataFrame:
+    """A plain logcat gives only a pid and a tag. The tag stands in if nothing names the pid."""
+    names = {}
+    for process, pid in processes.writers:
+        name = processes.name_of(process, pid)
+        names[process, pid] = name if name == app or not is_unnamed(name) else process
+    columns = {
+        "time": [record.time for record in records],
+        "level": [record.level for record in records],
+        "process": [names[record.process, record.pid] or record.category for record in records],
+        "category": [record.category for record in records],
+        "message": [record.message.rstrip() for record in records],
+    }
+    return pd.DataFrame(columns, dtype="str")
 
 
-def _parse_part(text: str) -> ParsedLog:
-    parsed = records.parse(text)
-    is_alone = parsed.format == "messages"
-    report = read_crash_text(text)
-    if report and is_alone:
-        reported = [report.record(record.message) for record in parsed.records]
-    elif report := report or read_ips(text):
-        reported = list(map(report.record, report.lines()))
-    else:
-        reported = [*crash_reports.read_jetsam(text), *crash_reports.read_exit_info(text)]
-    if reported and is_alone:
-        return ParsedLog(str(reported[0].category), reported)
-    return ParsedLog(parsed.format, reported + parsed.records) if reported else parsed
-
-
-def _platform(parsed: ParsedLog, text: str) -> str | None:
-    """The messages outweigh the paths and prose around them."""
-    if parsed.format.startswith(("logcat", "ApplicationExitInfo")):
-        return "Android"
-    if stated := OS_VERSION.search(text):
-        return "macOS" if stated[1] else "iOS"
-    logged = "\n".join(record.message for record in parsed.records)
-    for evidence in (logged, text):
-        counts = Counter({name: sum(map(evidence.count, signs)) for name, signs in SIGNS.items()})
-        (platform, most), (_, runner_up) = counts.most_common(2)
-        if most > runner_up:
-            return platform
-    return "iOS" if parsed.format in ("iOS syslog", "JetsamEvent") else None
-
-
-def _logged_frames(lines: LogLines) -> Iterator[frames.StackFrame]:
-    for line, record in zip(lines.texts, lines.records, strict=True):
-        if record is not PROSE and (frame := frames.read_frame(line, record.process)):
-            yield frame
+def _logged_frames(lines: Lines) -> list[frames.StackFrame]:
+    logged = [line for line in lines.search("0x") if line.record.level != PROSE]
+    found = (frames.read_frame(line.text, line.record.process) for line in logged)
+    return list(filter(None, found))

@@ -8,6 +8,7 @@ struct TextStep: Decodable {
         let content: String?
         let prepend: String?
         let behavior: String?
+        let invert: Bool?
         let individualDigits: Bool?
         let addPrefixSpace: Bool?
         let useRegex: Bool?
@@ -71,12 +72,14 @@ struct TextStep: Decodable {
         var pieces: [String] = []
         var followsText = false
         for part in parts(of: text) {
-            if part.isMatch && followsText && saved.behavior == "MergedWithPrevious" {
+            let isSeparator = part.isMatch != (saved.invert == true)
+            if isSeparator && saved.behavior == "Removed" { continue }
+            if isSeparator && followsText && saved.behavior == "MergedWithPrevious" {
                 pieces[pieces.count - 1] += part.text
             } else {
                 pieces.append(part.text)
             }
-            followsText = !part.isMatch
+            followsText = !isSeparator
         }
         return pieces
     }

@@ -2,6 +2,8 @@
 
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from gptlab.device.logs.log import LIMIT_MB, Log, read_log
 from gptlab.device.logs.records import seconds
 from gptlab.device.readings.runs import SHEET_SUFFIXES, read_readings
 from gptlab.errors import GptlabError
+from gptlab.files import megabytes
 from gptlab.measurement.study import Study
 from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block, render
@@ -74,6 +77,7 @@ class LogViewer(Live):
         super().__init__()
         self.log = log
         self.study = study or Study()
+        self._sheets: dict[str, Study] = {}  # by the name of the uploaded file
         self._upload = widgets.FileUpload(description="Upload a log or readings")
         self._upload.layout.width = "240px"
         self._paste = widgets.Textarea(placeholder="or paste a log here", layout={"flex": "1"})
@@ -85,8 +89,8 @@ class LogViewer(Live):
         self._shown: list[Bundle] = []
         self._list_choices()
         self._select()
-        for source in (self._upload, self._paste):
-            source.observe(self._read, "value")
+        self._upload.observe(self._read, "value")
+        self._paste.observe(self._read_pasted, "value")
         for control in (self._filter, self._level):
             control.observe(lambda _: self._refilter(), "value")
         self._app.observe(self._choose_app, "value")
@@ -102,30 +106,53 @@ class LogViewer(Live):
         self._box.children = [*boxes, self._results]
         self._draw()
 
+    def _read_pasted(self, change: Any) -> None:
+        if change.new:
+            with self._reading("the pasted text"):
+                self.log = read_log(change.new + "\n", known=self.log.known)  # not a file's name
+
     def _read(self, change: Any) -> None:
         if not change.new:
             return
-        try:
-            if isinstance(change.new, str):
-                self.log = read_log(change.new + "\n", known=self.log.known)  # not a file's name
-            elif change.new[0].name.lower().endswith(SHEET_SUFFIXES):
-                file = change.new[0]
-                with tempfile.TemporaryDirectory() as folder:
-                    path = Path(folder, Path(file.name).name)
-                    path.write_bytes(file.content)
-                    self.study += read_readings(path)
+        (file,) = change.new
+        self._upload.value = ()  # or the same file, chosen again, would be no change
+        with self._reading(f"{file.name} ({megabytes(len(file.content))})"):
+            if file.name.lower().endswith(SHEET_SUFFIXES):
+                self._add_sheet(Path(file.name).name, file.content)
             else:
-                self.log = read_log(bytes(change.new[0].content), known=self.log.known)
-            self._status.value = ""
+                self.log = read_log(bytes(file.content), known=self.log.known)
+
+    def _add_sheet(self, name: str, content: bytes) -> None:
+        """A sheet replaces the readings of an earlier one of the same name."""
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, name)
+            path.write_bytes(content)
+            sheet = read_readings(path)
+        replaced = set(map(id, self._sheets.get(name, Study()).runs))
+        self.study = Study([run for run in self.study.runs if id(run) not in replaced]) + sheet
+        self._sheets[name] = sheet
+
+    @contextmanager
+    def _reading(self, what: str) -> Iterator[None]:
+        self._say(f"Reading {what}…")
+        try:
+            yield
         except GptlabError as error:
-            self._status.value = render("common.status", error, is_error=True)
+            self._say(str(error), is_error=True)
+            return
         self._list_choices()
         self._refilter()
+        self._say(f"Read {what}.")
 
     def _choose_app(self, change: Any) -> None:
         if change.new and change.new != self.log.app:
+            self._say(f"Reading the log again, for {change.new}…")
             self.log = Log(self.log.text, self.log.known, change.new)
             self._refilter()
+            self._say("")
+
+    def _say(self, text: str, is_error: bool = False) -> None:
+        self._status.value = render("common.status", text, is_error=is_error)
 
     def _select(self) -> None:
         level = "" if self._level.value == "all" else self._level.value

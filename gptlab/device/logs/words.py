@@ -1,0 +1,136 @@
+"""A log's findings in words. `diagnosis.py` has already decided what they are."""
+
+import re
+
+from gptlab.device import listed
+from gptlab.device.logs.ends import End
+from gptlab.device.logs.events import Event
+from gptlab.device.logs.frames import StackFrame
+from gptlab.device.logs.processes import is_unnamed
+from gptlab.device.logs.records import QUOTED, CrashReport, Kill
+from gptlab.errors import Finding
+
+FRAMES = 8  # that are shown
+NAME_THE_APP = "If one of them is your app, pass its name as app=."
+IN_BACKGROUND = (
+    "Probably none: it was in the background, or was not killed for its size. An app that unloads "
+    "its model when it leaves the screen is killed there less often."
+)
+
+
+def quoted(text: str) -> str:
+    text = " ".join(text.split())
+    return f"“{text}”" if len(text) <= 2 * QUOTED else f"“{text[: 2 * QUOTED]}…”"
+
+
+def end(end: End, platform: str | None) -> Finding:
+    cause, kill, report = end.cause, end.kill, end.report
+    name = end.process if end.process and not is_unnamed(end.process) else "The app"
+    pid = f" (pid {end.pid})" if end.pid else ""
+    sentences = [f"{name}{pid} ended{_at(end)}.", cause.rule.cause]
+    if kill:
+        sentences += [_kill(kill, end.process, platform), kill.note]
+    elif not (report and quoted(cause.text) in map(quoted, report.causes)):
+        sentences.append(f"The log says {quoted(cause.text)}.")
+    if cause.root_cause:
+        sentences.append(f"Its root cause is {quoted(cause.root_cause)}.")
+    if report:
+        sentences += _report(report)
+    return _finding(cause, *sentences, remedy=IN_BACKGROUND if kill and cause.is_routine else "")
+
+
+def outlived(seeming: End) -> Finding:
+    what = f"The log says {quoted(seeming.cause.text)}{_at(seeming)}."
+    return _finding(
+        seeming.cause, what, f"That usually ends a process, but pid {seeming.pid} went on."
+    )
+
+
+def error(event: Event, is_own: bool) -> Finding:
+    where = "" if is_own else f"In {event.process}:"
+    return _finding(event, where, event.rule.cause, f"The log says {quoted(event.text)}.")
+
+
+def earlier_ends(ends: list[End]) -> Finding:
+    remedy = "To see them in full, read an earlier part of the log."
+    return Finding("earlier-ends", f"The log has earlier ends too: {_first_five(ends)}.", remedy)
+
+
+def other_kills(ends: list[End]) -> Finding:
+    count = f"{len(ends):,} other {'process' if len(ends) == 1 else 'processes'}"
+    message = f"{count} ended with no sign of a crash: {_first_five(ends)}."
+    return Finding("other-kills", message, f"None: such ends are routine. {NAME_THE_APP}")
+
+
+def other_crashes(ends: list[End]) -> Finding:
+    return Finding("other-crashes", f"Other processes crashed: {_first_five(ends)}.", NAME_THE_APP)
+
+
+def app_not_found(wanted: str, names: list[str]) -> Finding:
+    message = f"No process in this log is called {wanted}. It names {listed(names)}."
+    return Finding("app-not-found", message, NAME_THE_APP)
+
+
+def unknown_errors(quotes: list[str]) -> Finding:
+    remedy = "Read the records around each. To explain one, add a row to a known= table."
+    return Finding("unknown-error", f"No known message explains {listed(quotes, 5)}.", remedy)
+
+
+def private_values(count: int, frames: list[StackFrame], platform: str | None) -> Finding:
+    message = f"{count:,} {'value is' if count == 1 else 'values are'} hidden as <private>"
+    if frames:
+        hidden = sum(frame.is_private for frame in frames)
+        message += f", among them {hidden} of {len(frames)} stack frames"
+    origin = f"is from {platform}" if platform else "may be from iOS or macOS"
+    message += (
+        f". The log {origin}, where such values are never stored, so they cannot be recovered."
+    )
+    if platform != "macOS":
+        message += " A plist in the Mac's /Library/Preferences/Logging does nothing for an iPhone."
+    remedy = "Follow the steps of the log's reveal(), and the next log will show most of them."
+    return Finding("private-values", message, remedy, "developer.apple.com/forums/thread/705810")
+
+
+def _finding(event: Event, *sentences: str, remedy: str = "") -> Finding:
+    rule, groups = event.rule, event.line.groups
+    remedy = remedy or re.sub(r"\{(\w+)\}", lambda name: groups.get(name[1], name[0]), rule.remedy)
+    return Finding(rule.code, " ".join(filter(None, sentences)), remedy, rule.source)
+
+
+def _at(end: End) -> str:
+    return f" at {end.time}" if end.time else ""
+
+
+def _kill(kill: Kill, process: str | None, platform: str | None) -> str:
+    sentence = f"{kill.killer or platform or 'The system'} killed {process or 'the app'}"
+    if kill.size_mb:
+        sentence += f" at {kill.size_mb:,.1f} MB (reported)"
+    if kill.limit_mb:
+        sentence += f" for passing its limit of {kill.limit_mb:,.0f} MB"
+    return f"{sentence}: {quoted(kill.reason)}." if kill.reason else f"{sentence}."
+
+
+def _report(report: CrashReport) -> list[str]:
+    """After an uncaught exception the faulting thread only aborts, so the exception's is shown."""
+    sentences = [f"The report has {listed(map(quoted, report.causes))}."]
+    frames = report.exception_frames or report.frames
+    if not frames:
+        return [*sentences, "The faulting thread's frames are missing, or the report is cut short."]
+    own = [frame for frame in frames if frame.binary == report.process or ".app/" in frame.path]
+    if own:
+        sentences.append(f"The app's first frame is {_frame(own[0])}.")
+    stack = "exception's backtrace" if report.exception_frames else "faulting thread"
+    return [*sentences, f"The {stack} is {' ← '.join(map(_frame, frames[:FRAMES]))}."]
+
+
+def _frame(frame: StackFrame) -> str:
+    return f"{frame.binary or '???'} {frame.symbol[:120]}"
+
+
+def _first_five(ends: list[End]) -> str:
+    shown = []
+    for end in ends[:5]:
+        reason = end.kill and end.kill.reason
+        shown.append(f"{end.process} ({reason or end.cause.rule.code}){_at(end)}")
+    rest = f" and {len(ends) - 5:,} more" if len(ends) > 5 else ""
+    return ", ".join(shown) + rest
