@@ -41,6 +41,11 @@ def smollm2():
 
 
 @pytest.fixture(scope="session")
+def granite():
+    return from_the_hub("ibm-granite/granite-4.0-350m")
+
+
+@pytest.fixture(scope="session")
 def pythia():
     return from_the_hub("EleutherAI/pythia-31m")
 

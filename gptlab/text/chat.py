@@ -44,10 +44,8 @@ def ids_of(messages: Messages, tokenizer: Any, room: float) -> list[int]:
         return len(tokenize(render([*system, *messages[first:]], tokenizer), tokenizer)) <= room
 
     if (found := bisect_left(questions, True, key=fits)) < len(questions):
-        kept = "messages[:1] + " if system else ""
-        remedy = (
-            f"lower count, or drop the oldest turns and pass {kept}messages[{questions[found]}:]"
-        )
+        kept = f"{'messages[:1] + ' if system else ''}messages[{questions[found]}:]"
+        remedy = f"lower count, or drop the oldest turns and pass {kept}"
     what = f"The chat has {len(ids):,} tokens, and only {max(0, room):,} fit beside its answer"
     raise GptlabError(f"{what}: {remedy}.")
 

@@ -301,7 +301,8 @@ def test_entries_of_dumpsys_dropbox():
     log, end, anr = read(
         text + entry("data_app_crash", 4210, STACK), "java-exception", "not-responding"
     )
-    assert log.app == APP and "(pid 4210) ended" in end.message and "ended" not in anr.message
+    assert log.app == APP and "(pid 4210) ended at 2026-03-14 09:41:02" in end.message
+    assert "ended" not in anr.message
 
 
 def test_the_kernels_own_kill_in_dmesg():

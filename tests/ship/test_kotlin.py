@@ -173,8 +173,10 @@ def test_the_readme_of_a_model_that_takes_ids(tmp_path):
     run(folder, from_the_readme(folder, "val filesDir = args[0]\nval input_ids = IntArray(8)"))
 
 
-def test_the_readme_of_smollm2_at_4_bits_says_paris(smollm2, tmp_path):
-    package = gl.convert(smollm2, gl.Static(512), weights="int4", **CACHED)
+@pytest.mark.parametrize(("name", "weights"), [("smollm2", "int4"), ("granite", "int8")])
+def test_the_readme_of_a_real_model_says_paris(name, weights, request, tmp_path):
+    package = gl.convert(request.getfixturevalue(name), gl.Static(512), weights=weights, **CACHED)
     folder = package.export(tmp_path / "android")
     printed = run(folder, from_the_readme(folder, ACTIVITY))
+    print(printed)
     assert "Paris" in printed and "<|" not in printed and printed.endswith("END_TOKEN\n")

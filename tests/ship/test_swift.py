@@ -183,12 +183,15 @@ def test_a_real_model_typed_key_by_key(name, flags, request, tmp_path):
     assert 0 < read / len(texts) < 1  # within a word, none of the text is read again
 
 
-def test_smollm2_answers_from_messages_and_stops(smollm2, flags, tmp_path):
-    package = gl.convert(smollm2, gl.Static(256), **CACHED)
+@pytest.mark.parametrize("name", ["smollm2", "granite"])
+def test_a_real_model_answers_from_messages_and_stops(name, flags, request, tmp_path):
+    model = request.getfixturevalue(name)
+    package = gl.convert(model, gl.Static(256), **CACHED)
     question = [{"role": "user", "content": "What is the capital of France?"}]
     app = App(package, tmp_path, flags)
     (answer,) = app.run({"verb": "chat", "messages": question, "count": 100}).results
-    assert "Paris" in answer and answer == gl.complete(smollm2, package, question, 100)
+    assert "Paris" in answer and answer == gl.complete(model, package, question, 100)
+    print(answer)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from gptlab.text import bpe
 
 KINDS = ["llama", "first llama", "gemma", "qwen", "llama 3", "granite"]
 REAL = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-14m"]
+REAL += ["ibm-granite/granite-4.0-350m"]
 
 
 @pytest.mark.parametrize("kind", KINDS)

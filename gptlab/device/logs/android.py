@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from gptlab.device.logs.pasted_json import member, objects
-from gptlab.device.logs.records import CRASH_REPORT, Line, Lines, Record
+from gptlab.device.logs.records import CRASH_REPORT, TIME, Line, Lines, Record
 
 EXIT_INFO = "ApplicationExitInfo"
 JAVA_CRASH = "FATAL EXCEPTION"
@@ -38,10 +38,11 @@ def read_crash_report(text: str, records: list[Record]) -> list[Record]:
     if tombstone := TOMBSTONE.search(text):
         named = tombstone["name"]
     pid = re.match(r"\d{1,10}", fields.get("pid", ""))
+    heading_time = TIME.match(text)
     for record in records:
         record.process = named.split()[0].rstrip(",") if named else None
         record.pid = pid[0] if pid else None
-        record.time = fields.get("timestamp")
+        record.time = fields.get("timestamp", heading_time[0] if heading_time else None)
         record.category = CRASH_REPORT
         record.is_reported = True
     return records
