@@ -189,6 +189,8 @@ def test_users_extend_the_table(tmp_path):
     assert codes(gl.read_log("oops 12", known=table)) == ["mine"]
     table.write_text("code,pattern,cause,remedy\nmine,got {id},a,b")  # which is no count
     assert codes(gl.read_log("got {id}", known=table)) == ["mine"]
+    table.write_text('code, pattern, cause, remedy\nmine, "^oops\n^ouch", a, b')
+    assert codes(gl.read_log("fine\nouch", known=table)) == ["mine"]
     table.write_text("code,pattern,cause,remedy\nmine,(,a,b")
     with refused("bad pattern"):
         gl.read_log("oops", known=table)

@@ -33,11 +33,15 @@ def load_rules(own_table: Path | None) -> list[Rule]:
 def _read_table(path: Path) -> Iterator[Rule]:
     text = files.read_text(path, limit_mb=1).lstrip()
     separator = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.DictReader(io.StringIO(text), delimiter=separator, restval="")
+    reader = csv.DictReader(
+        io.StringIO(text), delimiter=separator, restval="", skipinitialspace=True
+    )
     try:
         reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or []]
         if not set(COLUMNS) <= set(reader.fieldnames):
-            raise GptlabError(f"{path} needs the columns {', '.join(COLUMNS)}.")
+            raise GptlabError(
+                f"{path} needs these headings on its first line: {', '.join(COLUMNS)}."
+            )
         for row in reader:
             if patterns := list(filter(str.strip, row["pattern"].splitlines())):
                 for pattern in patterns:
