@@ -5,7 +5,7 @@ from typing import get_args
 from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.files import AnyPath
-from gptlab.models.base import Model, Settings, quiet_logging, require_model
+from gptlab.models.base import SAVE_IT, Model, Settings, quiet_logging, require_model
 from gptlab.models.checkpoints import MISMATCH, Checkpoint, locate
 from gptlab.models.configs import read_config
 from gptlab.models.decoder import Decoder, Part, Sizes
@@ -46,6 +46,8 @@ def from_pretrained(source: AnyPath) -> Model:
 
     A hub model's weights are fetched when first needed; remote code never is.
     """
+    if hasattr(source, "save_pretrained"):
+        raise GptlabError(f"from_pretrained takes a hub name or a folder. {SAVE_IT}.")
     config, checkpoint = locate(source)
     for family in FAMILIES:
         if family.reads(config):

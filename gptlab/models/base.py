@@ -24,8 +24,8 @@ MAIN_SIZES = {"n_embd": "w", "n_layer": "l", "n_head": "h", "n_inner": "i"}  # a
 LEAST = {"seed": 0, "n_positions": 2, "vocab_size": 2, "conv_width": 2}  # for the others, 1
 LAYER_LISTS = ("windowed_layers", "unrotated_layers", "conv_layers")  # settings that list layers
 SAVE_IT = (
-    'Make it one with `model.save_pretrained("my-model"); model = gl.from_pretrained("my-model")`. '
-    "For text, save its tokenizer there first"
+    'Save the model first, with `model.save_pretrained("my-model"); '
+    'model = gl.from_pretrained("my-model")`. For text, save its tokenizer there too'
 )
 
 
@@ -92,8 +92,8 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
             config["layer_types"] = [SLIDING if kind.is_windowed else FULL for kind in kinds]
         return {key: value for key, value in config.items() if key not in LAYER_LISTS}
 
-    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
-        """Whether a layer is in one of the `LAYER_LISTS`. Added layers repeat the others."""
+    def would_list(self, listed: tuple[int, ...], layer: int) -> bool:
+        """Whether one of the `LAYER_LISTS` would have a layer. Added layers repeat the others."""
         return layer % self.decoder.n_layer in listed
 
     def checkpoint_names(self, name: str) -> list[str]:
@@ -138,7 +138,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     @classmethod
     def from_config(cls, config: Config, checkpoint: Checkpoint | None, source: AnyPath) -> Self:
-        with refusing(GptlabError, f"In the config of {source}"):
+        with refusing((GptlabError, ArithmeticError), f"In the config of {source}"):
             config = cls.ASSUMED | cls.standardise(config)
             configs.require_supported(config)
             given = {name: config[key] for name, key in cls._config_keys().items() if key in config}
@@ -186,7 +186,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         values = structs.asdict(self) | changes
         layers = range(whole_number("n_layer", values["n_layer"], most=MAX_LAYERS))
         for name in (values.keys() - changes.keys()) & set(LAYER_LISTS):
-            values[name] = tuple(layer for layer in layers if self.is_among(values[name], layer))
+            values[name] = tuple(layer for layer in layers if self.would_list(values[name], layer))
         return type(self)(**values)
 
     def current(self) -> Self:

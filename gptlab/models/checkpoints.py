@@ -26,7 +26,10 @@ SAMPLE_BYTES = 256
 TRAINING = files.read_table("models/checkpoints.toml")
 WEIGHT_FILES = TRAINING["weight_files"]
 WRAPPERS, HARMLESS = (re.compile(TRAINING[name]) for name in ("wrappers", "harmless"))
-SMALL_FILES = re.compile(r"[^/]*\.(json|jinja|model)|merges\.txt")  # configs and tokenizers
+SMALL_FILES = re.compile(  # that transformers reads beside the weights
+    r"(config|generation_config|tokenizer\w*|special_tokens_map|added_tokens|vocab)\.json"
+    r"|merges\.txt|\w+\.model|chat_template\.\w+|additional_chat_templates/[^/]+"
+)
 MISMATCH = "check that the two belong together"
 SAMPLE_TEXT = "We don't meet at 10, but in the café."
 
@@ -54,7 +57,8 @@ class Checkpoint(Struct, frozen=True):
 
     def local_files(self) -> list[Path]:
         """A folder's config, weights and tokenizer."""
-        found = [file for file in Path(self.source).glob("*") if SMALL_FILES.fullmatch(file.name)]
+        patterns = ("*.json", "*.jinja", "merges.txt", "*.model")
+        found = [file for pattern in patterns for file in Path(self.source).glob(pattern)]
         with suppress(GptlabError):  # reading the weights themselves will give the reason
             found += self.weight_files()
         return sorted(filter(Path.is_file, found))
@@ -85,6 +89,11 @@ class Checkpoint(Struct, frozen=True):
             raise GptlabError(f"The folder of {self.name} is not known: pass the model itself.")
         return hub.file(self.name, self.revision, name)
 
+    def _awaits_download(self) -> bool:
+        if not self.revision:
+            return False
+        return not any(hub.cached(self.name, self.revision, name) for name in WEIGHT_FILES)
+
     def _with_small_files(self) -> Path:
         """The folder, or the hub's cache of one, with all of the configs and the tokenizer."""
         if self.revision:
@@ -107,7 +116,8 @@ class Checkpoint(Struct, frozen=True):
                 raise GptlabError(f"{self.folder} holds {what}.")
 
     def weight_files(self) -> list[Path]:
-        self._with_small_files()  # first, since offline a copy with weights is taken to be whole
+        if self._awaits_download():
+            self._with_small_files()  # first, as offline a copy with weights is taken to be whole
         first = next(filter(None, map(self.file, WEIGHT_FILES)), None)
         if not first:
             self._refuse_if_recognised()
@@ -132,9 +142,8 @@ class Checkpoint(Struct, frozen=True):
 
     def shapes(self) -> dict[str, list[int]]:
         """Each tensor's shape, from the files' headers. A pickle has none, and gives nothing."""
-        commit = self.revision
-        if commit and not any(hub.cached(self.name, commit, name) for name in WEIGHT_FILES):
-            return hub.shapes(self.name, commit)
+        if self._awaits_download():
+            return hub.shapes(self.name, str(self.revision))
         shapes: dict[str, list[int]] = {}
         for path in self.weight_files():
             if path.suffix == ".safetensors":

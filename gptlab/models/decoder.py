@@ -72,7 +72,7 @@ class Decoder:
     # RoPE rotates this many of a head's first channels. If it is 0, positions are learned.
     rotary_dim: int
     ropes: tuple[Rope, ...] = ()  # a second one is for the windowed layers
-    unrotated_layers: frozenset[int] = frozenset()  # which are not told the positions
+    unrotated_layers: frozenset[int] = frozenset()  # which have no RoPE
     attention_scale: float
     scales_by_depth: bool = False  # scores are also divided by the layer's number
     window: int | None = None  # how many keys a windowed layer sees

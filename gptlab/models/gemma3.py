@@ -11,7 +11,7 @@ from gptlab.models.llama import LlamaLike, biased
 class Gemma3(LlamaLike, frozen=True):
     """`attn_logit_softcapping` is not a setting, because transformers ignores it."""
 
-    FAMILY = "Gemma 3"
+    FAMILY = "Gemma 3 (text)"
     MODEL_TYPE = "gemma3_text"
     ARCHITECTURE = "Gemma3ForCausalLM"
     TENSORS = LlamaLike.TENSORS | {
@@ -57,7 +57,7 @@ class Gemma3(LlamaLike, frozen=True):
             attention_scale=self.query_pre_attn_scalar**-0.5,
         )
 
-    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
+    def would_list(self, listed: tuple[int, ...], layer: int) -> bool:
         """Layers that are added repeat the pattern, which ends with the first full layer."""
         if layer < self.n_layer:
             return layer in listed

@@ -22,12 +22,11 @@ class Granite(LlamaLike, frozen=True):
     ASSUMED = LlamaLike.ASSUMED | {
         "shared_intermediate_size": 1024,
         "num_local_experts": 8,
-        "layer_types": None,
         "position_embedding_type": None,
     }
 
     attention_bias: bool = False
-    position_embedding_type: str | None = "rope"  # with any other, positions are not told
+    position_embedding_type: str | None = "rope"  # any other value means no RoPE
     embedding_multiplier: float = 1.0
     residual_multiplier: float = 1.0
     attention_multiplier: float = 1.0
@@ -50,15 +49,18 @@ class Granite(LlamaLike, frozen=True):
 
     @classmethod
     def standardise(cls, config: Config) -> Config:
-        """Only Mamba reads this limit, and its infinity is saved in a code of transformers' own."""
-        return config | {"time_step_limit": None}
+        """Only Mamba reads `time_step_limit`, whose infinity is saved in a special format."""
+        layer_types = config.get("layers_block_type", config.get("layer_types"))
+        return config | {"layer_types": layer_types, "time_step_limit": None}
 
     @classmethod
     def derived_settings(cls, config: Config) -> dict[str, Any]:
+        dense = 'choose a dense Granite, with no "h" in its name'
         if config["num_local_experts"]:
-            raise GptlabError(
-                "num_local_experts must be 0: choose a dense Granite, with no experts."
-            )
+            raise GptlabError(f"num_local_experts must be 0: {dense}.")
+        types = config["layer_types"] or ["mamba"]
+        if isinstance(types, list) and ("mamba" in types or "linear_attention" in types):
+            raise GptlabError(f"layer_types has Mamba layers, which are not supported: {dense}.")
         for_each_layer(config, "layer_types", ("attention", FULL))
         return super().derived_settings(config)
 

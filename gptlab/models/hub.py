@@ -1,6 +1,7 @@
 """A commit of a repository on the Hugging Face hub. What the cache holds works offline."""
 
 import functools
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,31 +47,35 @@ def file(repo: str, commit: str, name: str) -> Path | None:
         return Path(hf_hub_download(repo, name, revision=commit))
 
 
-@functools.cache
 def names(repo: str, commit: str) -> list[str]:
     """The commit's files. Out of the hub's reach, a copy that has weights is taken to be whole.
 
     Asking for each file in turn would wait through the client's retries for each that is missing.
     """
+    return _names(repo, commit, minute=time.monotonic() // 60)  # the network may come back
+
+
+@functools.lru_cache
+def _names(repo: str, commit: str, minute: float) -> list[str]:
     from huggingface_hub import model_info
 
-    with asking(f"The hub did not give the files of {repo}"):
-        try:
+    config = cached(repo, commit, "config.json")
+    kept = [path.name for path in config.parent.iterdir()] if config else []
+    try:
+        with asking(f"The hub did not give the files of {repo}"):
             found = model_info(repo, revision=commit, timeout=PATIENCE).siblings
-            return [each.rfilename for each in found or ()]
-        except Exception:
-            config = cached(repo, commit, "config.json")
-            kept = [path.name for path in config.parent.iterdir()] if config else []
-            if not any(name.endswith(WEIGHTS) for name in kept):
-                raise
+    except GptlabError:
+        if any(name.endswith(WEIGHTS) for name in kept):
             return kept
+        raise
+    return [each.rfilename for each in found or ()]
 
 
 def shapes(repo: str, commit: str) -> dict[str, list[int]]:
     """Read the headers of the safetensors files, and none of their weights."""
     from huggingface_hub import get_safetensors_metadata
 
-    if not any(name.endswith(".safetensors") for name in names(repo, commit)):
+    if not any(name.startswith("model.safetensors") for name in names(repo, commit)):
         return {}
     with asking(f"The hub did not give the weights of {repo}"):
         headers = get_safetensors_metadata(repo, revision=commit).files_metadata.values()

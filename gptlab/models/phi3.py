@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from gptlab.errors import require_choice
-from gptlab.models.configs import Config, Rope, read_rope
+from gptlab.errors import GptlabError
+from gptlab.models.configs import Config, read_rope
 from gptlab.models.decoder import QKV, Decoder
 from gptlab.models.llama import LlamaLike
 from gptlab.models.mistral import Mistral
@@ -40,11 +40,10 @@ class Phi3(Mistral, frozen=True):
 
     @classmethod
     def derived_settings(cls, config: Config) -> dict[str, Any]:
-        rope = Rope.of(read_rope(config))
-        require_choice("rope_type", rope.rope_type, ["default"])  # its "yarn" means "longrope"
-        return {
-            "rope_parameters": {
-                "rope_theta": rope.rope_theta,
-                "partial_rotary_factor": rope.fraction,
-            }
-        }
+        rope = read_rope(config)
+        kind = rope.get("rope_type", rope.get("type", "default"))
+        if kind != "default":  # here even "yarn" means "longrope"
+            what = f"rope_type {kind!r} is not supported, since its tables change with the length"
+            raise GptlabError(f"{what}: choose a Phi-3 with no rope_scaling, such as the 4k one.")
+        rope.pop("original_max_position_embeddings", None)
+        return {"rope_parameters": {"partial_rotary_factor": 1.0} | rope}

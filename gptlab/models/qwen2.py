@@ -29,7 +29,7 @@ class Qwen2(LlamaLike, frozen=True):
     def decoder(self) -> Decoder:
         return self.describe(biased=frozenset(QKV))
 
-    def is_among(self, listed: tuple[int, ...], layer: int) -> bool:
+    def would_list(self, listed: tuple[int, ...], layer: int) -> bool:
         """Layers that are added are like the last one."""
         return min(layer, self.n_layer - 1) in listed
 

@@ -92,8 +92,8 @@ def complete(
     text = [text] if isinstance(text, Mapping) else text
     if isinstance(text, list | tuple) and any(isinstance(item, Mapping) for item in text):
         shape = session.layout.shape
-        room = shape.longest - whole_number("count", count, 0) + 1 if shape else math.inf
-        text = chat.ids_of(text, tokenizer, room)
+        longest = shape.longest if shape else math.inf
+        text = chat.ids_of(text, tokenizer, whole_number("count", count, 0), longest)
     prompt = prompts.encode(text, tokenizer, model.vocab_size)
     ends = prompts.end_tokens(model, tokenizer)
     following = session.generate(prompt, count, how)

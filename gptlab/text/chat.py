@@ -31,12 +31,12 @@ def render(messages: Messages, tokenizer: Any) -> str:
         return str(tokenizer.apply_chat_template(list(messages), **options))
 
 
-def ids_of(messages: Messages, tokenizer: Any, room: float) -> list[int]:
-    """The template places any start token itself. A chat is never cut to fit its `room`."""
+def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> list[int]:
+    """The template places any start token itself. A chat is never cut to fit `longest` tokens."""
     ids = tokenize(render(messages, tokenizer), tokenizer)
+    room = longest - count + 1  # the answer's last token is never read
     if len(ids) <= room:
         return ids
-    remedy = "lower count, shorten the last message, or convert a longer shape"
     system = [each for each in messages[:1] if each["role"] == "system"]
     questions = [at for at, each in enumerate(messages) if each["role"] == "user"]
 
@@ -45,8 +45,13 @@ def ids_of(messages: Messages, tokenizer: Any, room: float) -> list[int]:
 
     if (found := bisect_left(questions, True, key=fits)) < len(questions):
         kept = f"{'messages[:1] + ' if system else ''}messages[{questions[found]}:]"
-        remedy = f"lower count, or drop the oldest turns and pass {kept}"
-    what = f"The chat has {len(ids):,} tokens, and only {max(0, room):,} fit beside its answer"
+        remedy = f"drop the oldest turns, and pass {kept}"
+    elif len(ids) <= longest:
+        remedy = f"lower count to {longest - len(ids) + 1}"
+    else:
+        which = "the system message and the last one" if system else "the last message"
+        remedy = f"convert a longer shape, or shorten {which}"
+    what = f"A chat of {len(ids):,} tokens and {count:,} new ones do not fit in {longest:,}"
     raise GptlabError(f"{what}: {remedy}.")
 
 

@@ -38,10 +38,12 @@ def digest(text: Prompt) -> str:
 
 
 def text_of(text: Prompt | os.PathLike[str]) -> Prompt:
-    """A `Path` stands for the text in its file. A string is always the text itself."""
-    return (
-        files.read_text(files.absolute(text), LIMIT_MB) if isinstance(text, os.PathLike) else text
-    )
+    """A `Path` stands for the text in its file."""
+    if isinstance(text, str) and "." in text and os.path.isfile(text):
+        raise GptlabError(f"{text!r} is a file's name. For its text, pass Path({text!r}).")
+    if isinstance(text, os.PathLike):
+        return files.read_text(files.absolute(text), LIMIT_MB)
+    return text
 
 
 def passage() -> str:
@@ -100,7 +102,9 @@ def end_tokens(model: Model, tokenizer: Any) -> list[int]:
 def require_tokenizer(model: Model, tokenizer: T | None) -> T:
     if tokenizer is None:
         remedy = "use a pretrained model, or load the package and generate from ids"
-        if model.checkpoint:
+        if model.checkpoint and model.checkpoint.revision:
+            remedy = "if the hub has one, try again with a network. If not, save both in a folder"
+        elif model.checkpoint:
             remedy = f"save one in {model.checkpoint.source}, with the tokenizer's save_pretrained"
         raise GptlabError(f"{model} has no tokenizer: {remedy}.")
     return tokenizer

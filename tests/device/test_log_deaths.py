@@ -102,6 +102,9 @@ def test_an_anr_is_an_end_only_if_the_app_dies_of_it():
     killing = f"500 I ActivityManager: Killing 4210:{APP}/u0a1 (adj 0): bg anr"
     _, end = read(logcat(*ANR, killing, DIED), "not-responding")
     assert "(pid 4210) ended" in end.message
+    closed = killing.replace("bg anr", "user request after error")
+    _, end, _ = read(logcat(*ANR) + logcat(closed, second=20), "killed", "not-responding")
+    assert "the dialog that follows an ANR" in end.message
 
 
 @pytest.mark.parametrize(
@@ -118,12 +121,45 @@ def test_a_caught_exception_is_a_finding_but_no_end(text):
     assert "ended" not in finding.message
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("event type: crash reporting enabled", []),
+        ("Sending report, type: crash", []),
+        ("installed handler for signal: SIGSEGV", []),
+        ("child ffmpeg stopped due to signal 2", []),
+        ("sha 77a8badf00d91c id=a2343432205", []),
+        ("Caught signal SIGSEGV", ["crash-segv"]),
+        ("App/Handled.swift:10: Fatal error: boom", ["swift-trap"]),
+        ("App.ModelError: Fatal error: boom", ["swift-trap"]),
+        ("libc++abi: terminating with uncaught exception of type X", ["uncaught-exception"]),
+        ("*** Terminating app due to uncaught exception 'X'", ["uncaught-exception"]),
+        ("QnnBackend is not registered", ["executorch-backend"]),
+    ],
+)
+def test_a_crashs_words_count_only_where_they_report_one(line, expected):
+    read(f"{line}\n", *expected)
+
+
 def test_a_process_that_goes_on_logging_has_not_ended():
-    later = logcat("4210 I Words: ready", second=30)
-    _, finding = read(logcat(*java(4210)) + later, "java-exception")
+    words, later = (
+        logcat("4210 E Words: Fatal error: no model"),
+        logcat("4210 I Words: on", second=30),
+    )
+    _, finding = read(words + later, "swift-trap")
     assert "ended" not in finding.message and "pid 4210 went on" in finding.message
-    _, end = read(logcat(*java(4210)) + later + logcat(DIED, second=40), "java-exception")
+    _, end = read(words + later + logcat(DIED, second=40), "swift-trap")
     assert "(pid 4210) ended" in end.message
+    for crash, code in [(java(4210), "java-exception"), ([signal(4210)], "crash-segv")]:
+        _, end = read(logcat(*crash) + later, code)  # other threads log behind the crash dialog
+        assert "(pid 4210) ended" in end.message
+
+
+@pytest.mark.parametrize("death", [banner("ENDED", 4210), logcat(DIED)], ids=["banner", "died"])
+def test_a_name_that_is_cut_to_15_characters_is_still_the_apps(death):
+    name = "com.example.averylongdemoapplication"
+    text = logcat(signal(4210).replace(APP, name[-15:])) + death.replace(APP, name)
+    assert read(text, "crash-segv")[0].app == name
 
 
 def test_grapheneos_java_crash():

@@ -272,6 +272,7 @@ def edit_config(folder, **changes):
         ("phi3", {"rope_theta": 40.0, "partial_rotary_factor": 0.5, "rope_scaling": None}),
         ("smollm3", {"no_rope_layers": "drop", "layer_types": "drop"} | WINDOW),
         ("granitemoehybrid", {"rope_theta": 40, "layer_types": ["attention"] * 2}),
+        ("granitemoehybrid", {"layer_types": "drop", "layers_block_type": ["attention"] * 2}),
         (
             "lfm2",
             {"layer_types": "drop", "intermediate_size": 7, "block_ff_dim": 48}
@@ -314,7 +315,7 @@ def test_a_silent_config_means_what_it_means_to_transformers(family, tmp_path):
         ({"model_type": "smollm3", "no_rope_layers": [1, 0]}, "no_rope_layers"),
         ({"model_type": "granitemoehybrid"}, "num_local_experts must be 0"),
         (DENSE, "layer_types"),
-        (DENSE | {"layer_types": ["attention", "mamba"] * 16}, "layer_types cannot be 'mamba'"),
+        (DENSE | {"layer_types": ["attention", "mamba"] * 16}, "layer_types has Mamba layers"),
         ({"model_type": "lfm2", "conv_L_cache": 1}, "conv_width must be at least 2"),
         ({"model_type": "lfm2", "full_attn_idxs": [1], "head_dim": 16}, "head_dim"),
         ({"model_type": "lfm2", "full_attn_idxs": 3}, "full_attn_idxs"),

@@ -3,12 +3,15 @@
 import json
 import os
 import socket
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 from support import TINY, checkpoint, python, refused, with_tokenizer
 
 import gptlab as gl
+from gptlab.models import hub
 
 COMMIT = "a" * 40
 
@@ -89,7 +92,19 @@ def test_a_cached_model_works_offline_however_it_was_saved(is_told, tmp_path):
     (folder / "model.safetensors").unlink()
     with socket.socket() as deaf:  # which has a port, and refuses every call to it
         deaf.bind(("127.0.0.1", 0))
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
-        hub |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": str(int(is_told))}
-        printed = python(USE_EACH, cwd=tmp_path, env=os.environ | hub).stdout
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        settings |= {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": str(int(is_told))}
+        printed = python(USE_EACH, cwd=tmp_path, env=os.environ | settings).stdout
     assert "The hub did not give the files of acme/weightless" in printed
+
+
+def test_a_listing_that_failed_is_asked_for_again(tmp_path, monkeypatch):
+    """Otherwise a tokenizer would stay missing after the network came back."""
+    folder, _ = in_the_cache(tmp_path, "flaky")
+    (folder / "tokenizer.json").unlink()
+    answer = SimpleNamespace(siblings=[SimpleNamespace(rfilename="tokenizer.json")])
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.model_info", Mock(side_effect=[OSError, answer]))
+    monkeypatch.setattr(hub, "time", Mock(monotonic=Mock(side_effect=[0, 1, 61])))
+    found = ["tokenizer.json" in hub.names("acme/flaky", COMMIT) for _ in range(3)]
+    assert found == [False, False, True]

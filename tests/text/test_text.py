@@ -81,13 +81,16 @@ def test_messages_go_through_the_template(model, loaded):
 @pytest.mark.parametrize("system", [[], [{"role": "system", "content": "Be kind."}]])
 def test_a_long_chat_is_told_the_least_that_it_must_drop(system, model, loaded):
     messages = [*system, *[*HELLO, {"role": "assistant", "content": "Hi"}] * 9, *HELLO]
-    with refused("drop the oldest turns and pass messages") as refusal:
+    with refused("drop the oldest turns, and pass messages") as refusal:
         gl.complete(model, loaded, messages, 5)
     kept = eval(str(refusal.value).partition(" pass ")[2].rstrip("."))
     assert kept[: len(system) + 1] == system + HELLO
     gl.complete(model, loaded, kept, 5)
     with refused("drop the oldest"):
         gl.complete(model, loaded, system + messages[len(system) - len(kept) - 2 :], 5)
+    with refused(r"lower count to \d+") as refusal:
+        gl.complete(model, loaded, HELLO, 64)
+    gl.complete(model, loaded, HELLO, int(str(refusal.value).split()[-1].rstrip(".")))
     with refused("shorten the last message"):
         gl.complete(model, loaded, {"role": "user", "content": "Hello " * 99})
 
@@ -96,6 +99,8 @@ def test_a_path_stands_for_its_text(model, tmp_path):
     (path := tmp_path / "text.txt").write_text(prompts.passage(), "utf-16")
     package = gl.convert(model, gl.Static(64))
     assert gl.quality(model, package, path) == gl.quality(model, package, prompts.passage())
+    with refused("pass Path"):
+        gl.quality(model, package, str(path))
     with refused("No such file"):
         gl.quality(model, package, tmp_path / "typo.txt")
     of_path, of_text = (

@@ -14,8 +14,8 @@ from gptlab.device.logs.records import CRASH_REPORT, PROSE, Lines, Record
 from gptlab.errors import Finding
 
 MOST_ENDS = 10
+# `FAILURES` is a quick filter for `ERROR_WORD`. "error: nil" is good news.
 FAILURES = ("error", "exception", "fail", "fatal", "cannot", "could", "unable", "invalid", "insuff")
-# The whole words, which those parts find quickly. "error: nil" is good news.
 ERROR_WORD = re.compile(
     r"(?i:(?<!no )(?<!without )\b(?:error|exception|fail(?:ed|ure|s)?|fatal|cannot|could not"
     r"|couldn't|unable|invalid|insufficient)\b(?![:= ]{1,3}(?:nil|none|null|\(null\)|0)(?!\w)))"

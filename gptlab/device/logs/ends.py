@@ -22,7 +22,7 @@ class End:
 
     @property
     def cause(self) -> Event:
-        return min(self.events, key=lambda event: event.rank)
+        return self.by_rank[0]
 
     @property
     def process(self) -> str | None:
@@ -55,14 +55,16 @@ def find_ends(events: list[Event], lines: Lines) -> tuple[list[End], list[End]]:
     fatal = [event for event in events if event.rule.is_fatal]
     if not fatal:
         return [], []
-    last_words = {record.pid: n for n, record in enumerate(lines.records) if not record.is_reported}
+    last_records = {
+        record.pid: n for n, record in enumerate(lines.records) if not record.is_reported
+    }
     numbers = [event.line.number for event in fatal]
-    seconds = lines.seconds(numbers + [last_words.get(event.pid, 0) for event in fatal])
+    seconds = lines.seconds(numbers + [last_records.get(event.pid, 0) for event in fatal])
     fatal.sort(key=lambda event: (seconds[event.line.number], event.line.number))
     deaths, outlived = [], []
     for end in reversed(_grouped(fatal, seconds)):
-        is_unconfirmed = end.pid and all(event.is_own_word for event in end.events)
-        if is_unconfirmed and seconds[last_words.get(end.pid, 0)] > end.seconds + SAME_END:
+        is_unconfirmed = end.pid and all(event.is_self_reported for event in end.events)
+        if is_unconfirmed and seconds[last_records.get(end.pid, 0)] > end.seconds + SAME_END:
             outlived.append(end)
         else:
             deaths.append(end)
@@ -92,6 +94,6 @@ def _grouped(events: list[Event], seconds: dict[int, float]) -> list[End]:
 def _continues(end: End, event: Event, now: float) -> bool:
     if end.pid and event.pid:
         return end.pid == event.pid
-    if end.pid and event.is_own_word and now > end.seconds:  # the dead write nothing
+    if end.pid and event.is_self_reported and now > end.seconds:  # so it has started again
         return False
     return now - end.seconds <= SAME_END

@@ -22,7 +22,10 @@ ROUTINE = re.compile(
     r"|Process \d+ exited (?:cleanly|due to signal \(?9\b)"
 )
 # A program that prints an exception may quote any words, such as those of a crash.
-HANDLED = re.compile(r"\b(?:[Cc]aught|[Hh]andled|[Nn]on-fatal)\b|[a-z]\.\w*(?:Exception|Error): ")
+HANDLED = re.compile(
+    r"(?i:\b(?:caught|handled|non-fatal)(?::|\b.{0,30}(?:exception|error)))"
+    r"|\b[a-z]++\.[a-z]\w*+\.[\w.$]{0,200}(?:Exception|Error): "  # Java's, with its package
+)
 
 
 @dataclass
@@ -38,7 +41,7 @@ class Event:
     rank: int = 0  # the lowest is the most telling
     process: str | None = None
     pid: str | None = None
-    is_own_word: bool = False  # whether the process itself wrote it
+    is_self_reported: bool = False  # whether the process itself wrote it
 
     @property
     def record(self) -> Record:
@@ -66,10 +69,12 @@ def _kills(lines: Lines) -> Iterator[Event]:
 
 def _known_messages(lines: Lines, rules: list[Rule]) -> Iterator[Event]:
     for rule in rules:
+        traced = set()  # the records of Java crashes, each of which is read once
         for line in chain.from_iterable(map(lines.search, rule.patterns)):
-            if FRAME.match(line.text):  # a function's name does not report an error
+            if FRAME.match(line.text) or line.number in traced:  # a function's name is no error
                 continue
-            if android.JAVA_CRASH in line.text or android.HEADING.match(line.text):
+            if rule.code == "java-exception" and "reason=" not in line.text:  # not an exit record
+                traced.add(line.number)
                 yield from _java_crash(rule, line, lines)
             elif not (rule.is_fatal and _is_handled(line)):
                 yield Event(rule, line, line.text, _subject_of(line))
@@ -83,7 +88,7 @@ def _java_crash(rule: Rule, line: Line, lines: Lines) -> Iterator[Event]:
     """A report with no exception in it is of a native crash, which its signal explains."""
     trace = android.java_trace(lines, line)
     thrown = list(filter(android.THROWN.match, trace))
-    if thrown or not (rule.is_fatal and line.record.is_reported):
+    if android.JAVA_CRASH in line.text or (thrown and line.record.is_reported):
         causes = [text.removeprefix("Caused by: ") for text in thrown if text.startswith("Caused")]
         subject = named_in("\n".join(trace[:2]))
         text = thrown[0] if thrown else line.text
@@ -105,4 +110,5 @@ def _attribute(event: Event, processes: Processes) -> None:
     if event.process == writer or not (event.process or is_systems_kill):
         event.process = writer
         event.pid = event.pid or record.pid
-        event.is_own_word = writer is not None and not record.is_reported
+        is_by_system = record.is_reported or record.category in android.RUNTIME_TAGS
+        event.is_self_reported = writer is not None and not is_by_system

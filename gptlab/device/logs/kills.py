@@ -4,16 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gptlab.device.logs.records import Kill, Line, Lines, groups_of
+from gptlab.device.logs.records import PID, Kill, Line, Lines, groups_of
 
 APPLE = (
     "developer.apple.com/documentation/xcode/identifying-high-memory-use-with-jetsam-event-reports"
 )
 LMKD = "source.android.com/docs/core/perf/lmkd"
-EXIT_INFO = "developer.android.com/reference/android/app/ApplicationExitInfo"
+EXIT_RECORDS = "developer.android.com/reference/android/app/ApplicationExitInfo"
 LOW_MEMORY_KILLER = "Android's low-memory killer"
 
-PID = r"(?P<pid>\d{1,10})"
 PROCESS = r"\[(?P<process>[^\]]{1,99})\]"
 LIMIT = r"(?P<limit>\d{1,9}) MB"
 KB = r"(?P<kb>\d{1,12})"
@@ -75,13 +74,13 @@ WORDINGS = [
         r"reason=\d \((?P<reason>LOW_MEMORY|MEMORY PRESSURE|LARGE CACHED)\)"
         r"(?:.{0,200}? (?P<sample>pss=\S+ rss=\S+))?",
         "Android",
-        EXIT_INFO,
+        EXIT_RECORDS,
     ),
     Wording(
         "MemoryLimiter:",
         r"(?:description=|\(adj -?\d{1,4}\): ).{0,99}?(?P<reason>MemoryLimiter:\w{1,40})",
         "Android's memory limiter",
-        EXIT_INFO,
+        EXIT_RECORDS,
     ),
 ]
 

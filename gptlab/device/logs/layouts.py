@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gptlab.device.logs.records import Parsed, Record
+from gptlab.device.logs.records import PID, Parsed, Record
 
 BARE = "messages"  # the format of text in which no line has a prefix
 
@@ -15,7 +15,6 @@ DATE = r"(?:\d{4}-)?\d\d-\d\d[ T]++"
 TIME = rf"(?P<time>{DATE}{CLOCK})"
 CONSOLE_TIME = rf"(?P<time>(?:{DATE})?{CLOCK})"
 LOGCAT_TIME = rf"(?P<time>{DATE}{CLOCK}|\d{{1,10}}\.\d{{3,9}})"
-PID = r"(?P<pid>\d{1,10})"
 PROCESS = r"(?P<process>[^\[\s][^\[]{0,99}?)"
 SUBSYSTEM = r"(?: +\([\w.+ -]{1,99}\))?(?: +\[(?P<category>[\w.:/ -]{1,200})\])?(?:\s+|$)"
 TYPES = ("default", "info", "debug", "error", "fault")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gptlab.device.logs.apple import JETSAM
-from gptlab.device.logs.records import Lines, Record
+from gptlab.device.logs.records import PID, Lines, Record
 
 # By Unix's custom, a daemon's name ends in d.
 SYSTEM = re.compile(
@@ -21,7 +21,6 @@ UNNAMED = re.compile(r"pid[ -]\d+|\?")  # as gptlab and Android Studio call such
 RUNTIMES = ("coreml", "core ml", "espresso", "e5rt", "executorch", "pytorch", "gptlab")
 MODEL_FILES = ("mlmodel", "mlpackage", r"\.(?:pt[el]|gguf|tflite|onnx)\b")
 
-PID = r"(?P<pid>\d{1,10})"
 PACKAGE = r"(?P<name>[\w.:]{1,200})"
 IN_BRACKETS = r"\((?P<name>[^)]{1,99})\)"
 # Each key finds lines quickly, and its value reads a name and a pid from them. The best names
@@ -86,12 +85,11 @@ class Processes:
     def add(self, name: str, pid: str | None = None) -> str:
         """The name that the process already has, or else this one."""
         known = self.by_spelling.get(name.casefold())
-        if not known and "." in name:  # a bundle id, or a package's name cut short
-            known = self.by_pid.get(pid or "")
-            if self._is_android and known and not known.endswith(name):
-                known = None  # Android has given this pid to another package.
-            if not self._is_android and not is_system(name):
-                known = known or self.by_spelling.get(_short(name))
+        same_pid = self.by_pid.get(pid or "")
+        if not known and same_pid and same_pid.endswith(name):  # Linux keeps a name's last 15
+            known = same_pid
+        if not known and "." in name and not self._is_android:  # a bundle id
+            known = same_pid or (None if is_system(name) else self.by_spelling.get(_short(name)))
         known = known or name
         self.by_spelling.setdefault(name.casefold(), known)
         if "." not in name:

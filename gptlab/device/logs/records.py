@@ -25,6 +25,7 @@ LEVELS = {
     "e": "error",
     **dict.fromkeys(["f", "a", "assert", "critical", "alert", "emergency"], "fault"),
 }
+PID = r"(?P<pid>\d{1,10})"
 TIME = re.compile(
     r"(?:(?P<year>\d{4})-)?(?:(?P<day>\d\d-\d\d|[A-Z][a-z]{2} +\d\d?)[ T]+)?"
     r"(?P<clock>\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?)"

@@ -27,7 +27,7 @@ def end(end: End, platform: str | None) -> Finding:
     cause, kill, report = end.cause, end.kill, end.report
     name = end.process if end.process and not is_unnamed(end.process) else "The app"
     pid = f" (pid {end.pid})" if end.pid else ""
-    sentences = [f"{name}{pid} ended{_at(end)}.", cause.rule.cause]
+    sentences = [f"{name}{pid} ended{_at(end.time)}.", cause.rule.cause]
     if kill:
         sentences += [_kill(kill, end.process, platform), kill.note]
     elif not (report and quoted(cause.text) in map(quoted, report.causes)):
@@ -40,7 +40,7 @@ def end(end: End, platform: str | None) -> Finding:
 
 
 def outlived(seeming: End) -> Finding:
-    what = f"The log says {quoted(seeming.cause.text)}{_at(seeming)}."
+    what = f"The log says {quoted(seeming.cause.text)}{_at(seeming.time)}."
     return _finding(
         seeming.cause, what, f"That usually ends a process, but pid {seeming.pid} went on."
     )
@@ -48,7 +48,8 @@ def outlived(seeming: End) -> Finding:
 
 def error(event: Event, is_own: bool) -> Finding:
     where = "" if is_own else f"In {event.process}:"
-    return _finding(event, where, event.rule.cause, f"The log says {quoted(event.text)}.")
+    what = f"The log says {quoted(event.text)}{_at(event.record.time)}."
+    return _finding(event, where, event.rule.cause, what)
 
 
 def earlier_ends(ends: list[End]) -> Finding:
@@ -97,8 +98,8 @@ def _finding(event: Event, *sentences: str, remedy: str = "") -> Finding:
     return Finding(rule.code, " ".join(filter(None, sentences)), remedy, rule.source)
 
 
-def _at(end: End) -> str:
-    return f" at {end.time}" if end.time else ""
+def _at(time: str | None) -> str:
+    return f" at {time}" if time else ""
 
 
 def _kill(kill: Kill, process: str | None, platform: str | None) -> str:
@@ -131,6 +132,6 @@ def _first_five(ends: list[End]) -> str:
     shown = []
     for end in ends[:5]:
         reason = end.kill and end.kill.reason
-        shown.append(f"{end.process} ({reason or end.cause.rule.code}){_at(end)}")
+        shown.append(f"{end.process} ({reason or end.cause.rule.code}){_at(end.time)}")
     rest = f" and {len(ends) - 5:,} more" if len(ends) > 5 else ""
     return ", ".join(shown) + rest
