@@ -35,7 +35,7 @@ def with_letters(folder):
 @pytest.mark.thorough
 @pytest.mark.parametrize("family", [each if each in UNLIKE else slow(each) for each in FAMILIES])
 def test_the_stock_runner_gives_transformers_tokens(family, tmp_path):
-    config = WINDOWED if family == "gemma3_text" else {"num_hidden_layers": 1}
+    config = {"gemma3_text": WINDOWED, "lfm2": {}}.get(family, {"num_hidden_layers": 1})
     model = checkpoint(tmp_path, family, tie_word_embeddings=False, **config)
     with_letters(tmp_path)
     options = {"prefill": None if family == "qwen2" else 4}
