@@ -26,9 +26,9 @@ SAMPLE_BYTES = 256
 TRAINING = files.read_table("models/checkpoints.toml")
 WEIGHT_FILES = TRAINING["weight_files"]
 WRAPPERS, HARMLESS = (re.compile(TRAINING[name]) for name in ("wrappers", "harmless"))
-SMALL_FILES = re.compile(  # that transformers reads beside the weights
+SMALL_FILES = re.compile(  # the card, and what transformers reads beside the weights
     r"(config|generation_config|tokenizer\w*|special_tokens_map|added_tokens|vocab)\.json"
-    r"|merges\.txt|\w+\.model|chat_template\.\w+|additional_chat_templates/[^/]+"
+    r"|README\.md|merges\.txt|\w+\.model|chat_template\.\w+|additional_chat_templates/[^/]+"
 )
 MISMATCH = "check that the two belong together"
 SAMPLE_TEXT = "We don't meet at 10, but in the café."
@@ -148,9 +148,8 @@ class Checkpoint(Struct, frozen=True):
         for path in self.weight_files():
             if path.suffix == ".safetensors":
                 with _reading(path), safe_open(path, "numpy") as file:
-                    shapes |= {
-                        name: file.get_slice(name).get_shape() for name in file.offset_keys()
-                    }
+                    for name in file.offset_keys():
+                        shapes[name] = file.get_slice(name).get_shape()
         return shapes
 
     def differ(self, first: list[str], second: list[str]) -> bool:
@@ -163,9 +162,8 @@ class Checkpoint(Struct, frozen=True):
             if workers.call(workers.Profile(), self._differ, first + second):
                 (folder / "differ").touch()
 
-        return (
-            cache.fetch((self.fingerprint(), first, second), compare).folder / "differ"
-        ).exists()
+        answer = cache.fetch((self.fingerprint(), first, second), compare)  # as it needs torch
+        return (answer.folder / "differ").exists()
 
     def _differ(self, names: list[str]) -> bool:
         found = [read() for name, read in self.tensors().items() if WRAPPERS.sub("", name) in names]

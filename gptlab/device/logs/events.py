@@ -71,7 +71,9 @@ def _known_messages(lines: Lines, rules: list[Rule]) -> Iterator[Event]:
     for rule in rules:
         traced = set()  # the records of Java crashes, each of which is read once
         for line in chain.from_iterable(map(lines.search, rule.patterns)):
-            if FRAME.match(line.text) or line.number in traced:  # a function's name is no error
+            if line.number in traced:
+                continue
+            if FRAME.match(line.text):  # a function's name does not report an error
                 continue
             if rule.code == "java-exception" and "reason=" not in line.text:  # not an exit record
                 traced.add(line.number)
