@@ -159,11 +159,12 @@ class Checkpoint(Struct, frozen=True):
             return False
 
         def compare(folder: Path) -> None:
-            if workers.call(workers.Profile(), self._differ, first + second):
-                (folder / "differ").touch()
+            """This needs torch and both tensors, so its answer is kept."""
+            differ = workers.call(workers.Profile(), self._differ, first + second)
+            (folder / "comparison.txt").write_text("differ" if differ else "equal")
 
-        answer = cache.fetch((self.fingerprint(), first, second), compare)  # as it needs torch
-        return (answer.folder / "differ").exists()
+        answer = cache.fetch((self.fingerprint(), "comparison", first, second), compare)
+        return (answer.folder / "comparison.txt").read_text() == "differ"
 
     def _differ(self, names: list[str]) -> bool:
         found = [read() for name, read in self.tensors().items() if WRAPPERS.sub("", name) in names]

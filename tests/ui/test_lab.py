@@ -330,10 +330,10 @@ def test_a_run_can_be_cancelled(page):
 @pytest.mark.slow
 def test_a_failed_run_says_so_and_why(page, tmp_path):
     TINY.reference().save_pretrained(tmp_path / "broken")
-    (tmp_path / "broken/model.safetensors").write_bytes(b"cut short")
     press(page, "Add your own")
     enter(page, "Path", tmp_path / "broken")
     says(page, "Added broken")
+    (tmp_path / "broken/model.safetensors").write_bytes(b"cut short")
     press(page, "Run$")
     says(page, "Failed: Cannot read the weights")
 
