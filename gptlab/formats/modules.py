@@ -45,7 +45,9 @@ class Rows(nn.Module):
         hidden = self.model.base_model(input_ids[None], use_cache=False).last_hidden_state[0]
         if position is not None:
             hidden = hidden.index_select(0, position)
-        logits = self.model.get_output_embeddings()(hidden * self.scale)
+        if self.scale != 1:
+            hidden = hidden * self.scale
+        logits = self.model.get_output_embeddings()(hidden)
         return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
 
 

@@ -155,9 +155,8 @@ class Forward:
         mb, decoder, weights = self.mb, self.decoder, self.weights
         gate = self.linear(x, Part("input_gate", layer))
         inputs = mb.mul(x=gate, y=self.linear(x, Part("conv_input", layer)))  # [T, C]
-        padded = mb.concat(
-            values=[self.earlier_inputs(inputs, layer), inputs], axis=0
-        )  # [E + T, C]
+        earlier = self.earlier_inputs(inputs, layer)
+        padded = mb.concat(values=[earlier, inputs], axis=0)  # [E + T, C]
         part = Part("conv", layer)
         *earlier_taps, own_tap = weights.vector(part, "weight")[:, 0].T
         mixed = mb.mul(x=inputs, y=weights.constant(f"{part}_own_tap", own_tap))
@@ -181,10 +180,10 @@ class Forward:
             zeros = np.zeros((decoder.conv_width - 1, decoder.n_embd))
             return self.weights.constant("before_the_start", zeros)
         first = decoder.slabs_before(layer)
-        groups = decoder.n_head // decoder.n_kv_head
-        slabs = [groups, decoder.n_kv_head, -1, decoder.head_dim]
+        slabs = [decoder.groups, decoder.n_kv_head, -1, decoder.head_dim]
         self.cache.write(mb.reshape(x=self.heads(inputs, decoder.n_head), shape=slabs), first)
-        rows = mb.matmul(x=self.earlier_picks, y=self.cache.read(first, groups))  # [G, K, E, D]
+        remembered = self.cache.read(first, decoder.groups)  # [G, K, L, D]
+        rows = mb.matmul(x=self.earlier_picks, y=remembered)  # [G, K, E, D]
         return mb.reshape(x=mb.transpose(x=rows, perm=[2, 0, 1, 3]), shape=[-1, decoder.n_embd])
 
     @cached_property
@@ -367,7 +366,7 @@ class Forward:
             mask = self.stored_mask(positions, windowed)
         else:
             mask = self.computed_mask(positions, key_positions, windowed)
-        groups = self.decoder.n_head // self.decoder.n_kv_head
+        groups = self.decoder.groups
         return mask if groups == 1 else self.mb.tile(x=mask, reps=[groups, 1])
 
     def stored_mask(self, positions: Var, windowed: bool) -> Var:

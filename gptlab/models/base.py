@@ -55,6 +55,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     checkpoint: Checkpoint | None = None
 
     if TYPE_CHECKING:  # each family declares these, in its own order and with its own defaults
+        n_layer: int = 0
         vocab_size: int = 0
         n_positions: int = 0
         seed: int = 0
@@ -94,7 +95,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     def would_list(self, listed: tuple[int, ...], layer: int) -> bool:
         """Whether one of the `LAYER_LISTS` would have a layer. Added layers repeat the others."""
-        return layer % self.decoder.n_layer in listed
+        return layer % self.n_layer in listed
 
     def checkpoint_names(self, name: str) -> list[str]:
         """The names under which a checkpoint may keep a tensor of `TENSORS`."""

@@ -184,6 +184,11 @@ class Decoder:
         return [*mixing, *self.common_shapes]
 
     @property
+    def groups(self) -> int:
+        """How many query heads share a key."""
+        return self.n_head // self.n_kv_head
+
+    @property
     def head(self) -> Part:
         return Part("embedding" if self.tied_head else "head")
 
@@ -225,7 +230,7 @@ class Decoder:
         convolution as many as its inputs fill.
         """
         convs = sum(each < layer for each in self.conv_layers)
-        return 2 * (layer - convs) + self.n_head // self.n_kv_head * convs
+        return 2 * (layer - convs) + self.groups * convs
 
     def cache_shape(self, context: int) -> Sizes:
         return (self.slabs_before(self.n_layer), self.n_kv_head, context, self.head_dim)

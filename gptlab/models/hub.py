@@ -41,7 +41,9 @@ def file(repo: str, commit: str, name: str) -> Path | None:
     """Download a file if need be. `None` means that the commit has no such file."""
     from huggingface_hub import hf_hub_download
 
-    if not (cached(repo, commit, name) or name in names(repo, commit)):
+    if path := cached(repo, commit, name):
+        return path
+    if name not in names(repo, commit):
         return None
     with asking(f"The hub did not give {name} of {repo}"):
         return Path(hf_hub_download(repo, name, revision=commit))
@@ -59,12 +61,12 @@ def names(repo: str, commit: str) -> list[str]:
 def _names(repo: str, commit: str, minute: float) -> list[str]:
     from huggingface_hub import model_info
 
-    config = cached(repo, commit, "config.json")
-    kept = [path.name for path in config.parent.iterdir()] if config else []
     try:
         with asking(f"The hub did not give the files of {repo}"):
             found = model_info(repo, revision=commit, timeout=PATIENCE).siblings
     except GptlabError:
+        config = cached(repo, commit, "config.json")
+        kept = [path.name for path in config.parent.iterdir()] if config else []
         if any(name.endswith(WEIGHTS) for name in kept):
             return kept
         raise

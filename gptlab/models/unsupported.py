@@ -37,6 +37,5 @@ def _counted_by_transformers(config: Config) -> int:
     if getattr(settings, "num_hidden_layers", 0) > MOST_LAYERS:
         return 0
     with torch.device("meta"):
-        return int(
-            AutoModelForCausalLM.from_config(settings, trust_remote_code=False).num_parameters()
-        )
+        model = AutoModelForCausalLM.from_config(settings, trust_remote_code=False)
+    return int(model.num_parameters())

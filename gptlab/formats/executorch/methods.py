@@ -97,9 +97,8 @@ class CachedForward(AndroidForward):
         state = mb.remember(mb.reshape(inputs, [1, -1, 1, width]), self.start, self.request.context)
         wanted = self.earlier_positions(self.position)
         shape = (1, *wanted.shape, 1, width)
-        rows = mb.call(
-            "aten::index_select.out", shape, state.dtype, state, 1, mb.clip(wanted, 0, None)
-        )
+        nearest = mb.clip(wanted, 0, None)
+        rows = mb.call("aten::index_select.out", shape, state.dtype, state, 1, nearest)
         is_in_text = mb.clip(mb.add(mb.cast(wanted, "fp32"), 1.0), 0.0, 1.0)
         return mb.mul(mb.reshape(rows, [-1, width]), mb.reshape(is_in_text, [-1, 1]))
 
