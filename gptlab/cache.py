@@ -33,7 +33,9 @@ LIBRARIES = ("torch", "transformers", "numpy", "coremltools", "executorch", "cor
 IMPORT = re.compile(r"^ *from (gptlab[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 TABLE = re.compile(r'read_table\("(.+?)"\)')
 STATEMENT_BREAKS = (tokenize.ENCODING, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT)
-PLUMBING = {"cache", "errors", "views", "workers"}  # these decide nothing that a file holds
+# Changing these cannot change a converted file. A writer's imports reach the last four only
+# through a result's `.plot()` or `.export()`.
+NOT_IN_KEYS = {"cache", "errors", "workers", "keyboard", "fit", "ship", "ui"}
 _unscanned: dict[Path, int] = {}  # bytes written to each cache since it was last trimmed
 
 
@@ -86,14 +88,14 @@ def _logic(file: Path) -> str:
 
 
 def sources_of(*modules: str) -> set[Path]:
-    """The code and tables of `modules` and of all that they import, except through `PLUMBING`."""
+    """The code and data files of `modules` and of all that they import, except `NOT_IN_KEYS`."""
     found = set()
     pending = list(modules)
     while pending:
         module = pending.pop()
         stem = SOURCE.parent / module.replace(".", "/")
         file = stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py")
-        if file not in found and file.is_file() and PLUMBING.isdisjoint(module.split(".")):
+        if file not in found and file.is_file() and NOT_IN_KEYS.isdisjoint(module.split(".")):
             code = file.read_text(encoding="utf-8")
             found |= {file, *(SOURCE / table for table in TABLE.findall(code))}
             for package, names in IMPORT.findall(code):

@@ -1,62 +1,100 @@
 """The command line."""
 
-import argparse
 import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from gptlab import files
 from gptlab.errors import GptlabError, require_choice
 
 JSON_FIELDS = ("verdict", "low_mb", "high_mb", "parts", "reason")
-NEURAL = ("ane-", "block-scales", "channel-scales")  # findings that do not matter on the CPU
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("gptlab", description="Ship small language models to phones.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    table = files.read_table("commands.toml")
-    for run in (lab, report, check, cache):
-        described = table[run.__name__]
-        command = commands.add_parser(run.__name__, **described.pop("about"))
-        command.register("type", "number", float)
-        command.set_defaults(run=run)
-        for names, settings in described.items():
-            command.add_argument(*names.split(), **settings)
-    parsed, unknown = parser.parse_known_args(arguments)
-    options = vars(parsed)
-    if parsed.run is lab:
-        options["jupyter_options"] = unknown
-    elif unknown:
+    """Return the exit status: 1 if a check fails, and 2 if the input is refused."""
+    parser = make_parser()
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown and options.run is not lab:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.jupyter_options = unknown
     try:
-        return int(options.pop("run")(**options) or 0)
+        return options.run(options) or 0
     except (GptlabError, OSError) as error:
         print(f"gptlab: {error}", file=sys.stderr)
         return 2
 
 
-def lab(folder: str, ip: str, port: str | None, jupyter_options: list[str]) -> None:
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser("gptlab", description="Ship small language models to phones.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Namespace], int | None]) -> ArgumentParser:
+        added = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        added.set_defaults(run=run)
+        return added
+
+    add = command(lab).add_argument
+    add("folder", nargs="?", default="gptlab-notebooks", help="default: %(default)s")
+    add("--ip", default="127.0.0.1", help="the address to listen on")
+    add("--port", help="default: the first free port from 8888")
+
+    add = command(report).add_argument
+    add("notebook", help="a path, or the name of one of gptlab's notebooks, such as 01_explorer")
+    add("-o", "--output", help="the HTML file to write (default: the notebook's name)")
+    add("--overwrite", action="store_true", help="replace that file, even if you have edited it")
+
+    add = command(check).add_argument
+    add("packages", nargs="+", metavar="PACKAGE", help="a converted model, or an exported folder")
+    add(
+        "--budget-mb",
+        help=(
+            "the app's memory limit, or a name such as keyboard (default: "
+            "the one that the folder was exported for)"
+        ),
+    )
+    add("--app-mb", type=float, help="how much of the budget your own code takes")
+    add("--compute-units", help="the processors that Core ML may use, such as CPU_ONLY")
+    add("--readings", action="append", default=[], help="a table of measurements from a phone")
+    add(
+        "--accept",
+        choices=["fits", "may fit"],
+        default="fits",
+        help="the worst verdict that passes",
+    )
+    add(
+        "--fail-on",
+        action="append",
+        default=[],
+        help="audit codes that also fail the check, with commas between them",
+    )
+    add("--json", action="store_true", help="print JSON instead of text")
+
+    add = command(cache).add_argument
+    add("--clear", action="store_true", help="delete every entry that is not in use")
+    return parser
+
+
+def lab(options: Namespace) -> None:
+    """Copy the notebooks to a folder, and open them. Other options are passed to JupyterLab."""
     from gptlab.ui.pages.report import EXPORTER
 
-    root = files.absolute(folder)
+    root = files.absolute(options.folder)
     for notebook in files.NOTEBOOKS.glob("0*.ipynb"):
         if not os.path.lexists(root / notebook.name):
             with files.replacing(root / notebook.name) as draft:
                 shutil.copyfile(notebook, draft)
     settings = {
-        "ServerApp.ip": ip,
-        "ServerApp.port": port,
+        "ServerApp.ip": options.ip,
+        "ServerApp.port": options.port,
         "ServerApp.root_dir": root,
         "ServerApp.allow_root": True,  # Containers seldom have another user.
         # An upload is one websocket message, and Tornado hangs up on one over 10 MB. This is well
-        # above the readers' limits, so that they can refuse a file in words.
+        # above the readers' limits, so that a file that is too large gets a clear error.
         "ServerApp.tornado_settings": {"websocket_max_message_size": 1024 * files.MB},
         "LabApp.default_url": "/lab/tree/01_explorer.ipynb",
         # These settings stop JupyterLab from calling home.
@@ -65,10 +103,10 @@ def lab(folder: str, ip: str, port: str | None, jupyter_options: list[str]) -> N
         **{f"HTMLExporter.{name}": value for name, value in EXPORTER.items()},
     }
     # Jupyter refuses a setting that is given twice, under any of its names.
-    given = {_setting(option) for option in jupyter_options}
+    given = {_setting(option) for option in options.jupyter_options}
     flags = [f"--{name}={value}" for name, value in settings.items() if value]
     flags = [flag for flag in flags if _setting(flag) not in given]
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *flags, *jupyter_options])
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", *flags, *options.jupyter_options])
 
 
 def _setting(flag: str) -> str:
@@ -76,69 +114,73 @@ def _setting(flag: str) -> str:
     return flag.partition("=")[0].rpartition(".")[2].lstrip("-").replace("-", "_")
 
 
-def report(notebook: str, output: str | None, overwrite: bool) -> None:
+def report(options: Namespace) -> None:
+    """Run a notebook, and save it as one HTML file."""
     from gptlab.ui.pages.report import rerun
 
+    notebook = options.notebook
     bundled = {path.stem: path for path in sorted(files.NOTEBOOKS.glob("0*.ipynb"))}
     named = [files.absolute(notebook), files.absolute(f"{notebook}.ipynb")]
     own = next((path for path in named if path.is_file()), None)
     source = own or bundled.get(notebook.removesuffix(".ipynb"))
     if not source:
-        raise GptlabError(f"There is no notebook {notebook}. Bundled: {', '.join(bundled)}.")
-    print(f"Wrote {rerun(source, output or f'{source.stem}.html', overwrite)}")
+        raise GptlabError(
+            f"There is no notebook {notebook}. gptlab's own are {', '.join(bundled)}."
+        )
+    written = rerun(source, options.output or f"{source.stem}.html", options.overwrite)
+    print(f"Wrote {written}")
 
 
-def check(
-    packages: list[str],
-    readings: list[str],
-    accept: str,
-    fail_on: list[str],
-    as_json: bool,
-    budget_mb: str | None,
-    **app: Any,
-) -> bool:
-    """Return whether a package's verdict is not accepted, or it has one of the named findings."""
-    from gptlab import Study, check, read_readings
+def check(options: Namespace) -> int:
+    """Say whether packages fit a memory budget. The exit status is 1 if any of them does not."""
+    import gptlab as gl
     from gptlab.fit.check import Unset
-    from gptlab.formats.coreml.audit import CODES
+    from gptlab.formats.coreml.audit import neural_engine, rules
 
-    codes = [code for listed in fail_on for code in listed.split(",")]
-    for code in codes:
-        require_choice("--fail-on", code, CODES)
-    study = sum(map(read_readings, readings), Study())
-    budget = Unset(has_usual=False) if budget_mb is None else budget_mb
-    verdicts = [check(package, budget, study=study, **app) for package in packages]
+    fatal_codes = [code for listed in options.fail_on for code in listed.split(",")]
+    for code in fatal_codes:
+        require_choice("--fail-on", code, rules.ALL.codes)
+    study = sum(map(gl.read_readings, options.readings), gl.Study())
+    budget = Unset(has_usual=False) if options.budget_mb is None else options.budget_mb
+    verdicts = [
+        gl.check(package, budget, options.app_mb, study, compute_units=options.compute_units)
+        for package in options.packages
+    ]
+    status = 0
     rows = []
-    has_failed = False
-    for name, found in zip(packages, verdicts, strict=True):
-        named = [finding for finding in found.findings if finding.code in codes]
-        passes = found.verdict in (None, "fits", accept) and not named
-        has_failed |= not passes
-        fields = {key: getattr(found, key) for key in JSON_FIELDS}
-        rows.append({"package": name, **fields, "findings": list(map(asdict, found.findings))})
-        if as_json:
-            continue
-        if passes and found.verdict:
+    for name, found in zip(options.packages, verdicts, strict=True):
+        fatal = [each for each in found.findings if each.code in fatal_codes]
+        passes = found.verdict in (None, "fits", options.accept) and not fatal
+        if not passes:
+            status = 1
+        if options.json:
+            fields = {key: getattr(found, key) for key in JSON_FIELDS}
+            rows.append({"package": name, **fields, "findings": list(map(asdict, found.findings))})
+        elif passes and found.verdict:
             print(f"{name}: {found}")
         else:
-            is_on_cpu = found.compute_units == "CPU_ONLY"
-            others = [f for f in found.findings if not (is_on_cpu and f.code.startswith(NEURAL))]
-            print(f"{name}\n{found.reason}", *(named or others), sep="\n", end="\n\n")
-    if as_json:
+            irrelevant = neural_engine.ALL.codes if found.is_on_cpu else []
+            others = [each for each in found.findings if each.code not in irrelevant]
+            print(name, found.reason, *(fatal or others), sep="\n", end="\n\n")
+    if options.json:
         print(json.dumps(rows, indent=2))
-    return has_failed
+    return status
 
 
-def cache(clear: bool) -> None:
+def cache(options: Namespace) -> None:
+    """List the converted packages that gptlab keeps."""
     from gptlab import cache
 
-    if clear:
+    if options.clear:
         cache.clear()
     entries = cache.entries()
     for folder, size in entries.items():
         names = sorted(item.name for item in folder.glob("[!.]*") if item.name != cache.RECEIPT)
         print(f"{files.megabytes(size):>12}  {folder.name[:8]}  {' '.join(names)}")
     used = files.megabytes(sum(entries.values()))
-    cap = files.megabytes(cache.cap_bytes())
-    which = "entries still in use" if clear else "entries"
-    print(f"{len(entries)} {which} take {used} of {cap} in {cache.root()}")
+    print(
+        f"The cache in {cache.root()} holds {used}, "
+        f"of at most {files.megabytes(cache.cap_bytes())}."
+    )
+    if options.clear and entries:
+        print("The entries above are in use, so they were kept.")

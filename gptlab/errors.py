@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from gptlab import views
-
 
 class GptlabError(Exception):
     """Base of every refusal. The message names the cause and the remedy."""
@@ -34,7 +32,9 @@ class Finding:
 
 class Findings(list[Finding]):
     def _repr_html_(self) -> str:
-        return views.display.render("common.findings", self)
+        from gptlab.ui.display import render
+
+        return render("common.findings", self)
 
 
 @contextmanager

@@ -76,8 +76,10 @@ def read_bytes(path: Path, limit_mb: int) -> bytes:
         if path.exists() and not path.is_file():
             raise GptlabError(f"{path} is not a file: name a file.")
         if (size := path.stat().st_size) > limit_mb * MB:
-            limit = f"the limit of {limit_mb:,} MB ({limit_mb * MB:,} bytes)"
-            raise GptlabError(f"{path} has {size:,} bytes, over {limit}: use a part of it.")
+            raise GptlabError(
+                f"{path} has {size:,} bytes, "
+                f"over the limit of {limit_mb:,} MB ({limit_mb * MB:,} bytes): use a part of it."
+            )
         data = path.read_bytes()
     if data.startswith(LFS_POINTER):
         raise GptlabError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`.")
@@ -121,8 +123,9 @@ def writing_in(place: Path) -> Iterator[None]:
         if not isinstance(error, OSError) and "(os error " not in str(error):
             raise
         reason = getattr(error, "strerror", None) or error
-        remedy = "Check its disk's free space, or choose another place"
-        raise GptlabError(f"Cannot write {place}: {reason}. {remedy}.") from None
+        raise GptlabError(
+            f"Cannot write {place}: {reason}. Check its disk's free space, or choose another place."
+        ) from None
 
 
 @contextmanager

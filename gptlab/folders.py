@@ -60,12 +60,15 @@ class Output:
                 if parent.is_symlink() or parent.is_file():
                     raise GptlabError(f"{parent} is a link or a file, not a folder: move it away.")
         if in_the_way := [self._why_kept(name) for name in names if self.is_the_users(name)]:
-            what = f"gptlab replaces only what it wrote, and in {self.folder}"
-            remedy = "Move these files away, or choose another folder"
-            raise GptlabError(f"{what}: {'; '.join(in_the_way)}. {remedy}.")
+            raise GptlabError(
+                f"gptlab replaces only what it wrote, and in {self.folder}: "
+                f"{'; '.join(in_the_way)}. Move these files away, or choose another folder."
+            )
         if self.ours and not self.overwrite:
-            what = f"{self.folder / min(self.ours)} exists already"
-            raise GptlabError(f"{what}: choose another folder, or pass overwrite=True.")
+            raise GptlabError(
+                f"{self.folder / min(self.ours)} exists already: "
+                "choose another folder, or pass overwrite=True."
+            )
 
     def _why_kept(self, name: str) -> str:
         is_recorded = name in self.earlier["files"]

@@ -46,7 +46,7 @@ def builds(empty_cache, monkeypatch):
 
 
 def has_logic(file):
-    if cache.PLUMBING & {file.stem, file.parent.name}:
+    if cache.NOT_IN_KEYS & {file.stem, file.parent.name}:
         return False
     return file.name != "__init__.py" or len(file.read_text().splitlines()) > 1
 

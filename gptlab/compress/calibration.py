@@ -21,9 +21,11 @@ def fetch(request: Request, worker: workers.Profile) -> cache.Entry:
 
     def build(folder: Path) -> None:
         if options.calibration and request.calibration_text is None:
-            what = f"{model} was calibrated on a text of yours, which a saved study does not keep"
-            how = f"weights={options.weights!r} and that text as calibration="
-            raise GptlabError(f"{what}. Convert it once with {how}, and then try again.")
+            raise GptlabError(
+                f"{model} was calibrated on a text of yours, which a saved study does not keep. "
+                f"Convert it once with weights={options.weights!r} and that text as calibration=, "
+                "and then try again."
+            )
         arguments = (model, kind, request.calibration_text, folder / FILE_NAME)
         workers.call(worker, _calibrate, *arguments, fresh=True)
 

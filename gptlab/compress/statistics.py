@@ -36,8 +36,10 @@ def windows_of(
         return _sampled(model, reference, start_tokens, length, progress)
     ids = torch.tensor(prompts.encode(text, tokenizer, model.vocab_size))
     if len(ids) < LEAST_TOKENS:
-        what = f"The calibration text is too short, at {len(ids)} tokens"
-        raise GptlabError(f"{what}: give {LEAST_TOKENS} or more, or leave calibration unset.")
+        raise GptlabError(
+            f"The calibration text is too short, at {len(ids)} tokens: "
+            f"give {LEAST_TOKENS} or more, or leave calibration unset."
+        )
     count = min(WINDOWS * LENGTH // length, math.ceil(len(ids) / length))
     starts = torch.linspace(0, len(ids) - length, count).long()
     return ids[starts[:, None] + torch.arange(length)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gptlab import views, workers
+from gptlab import workers
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import MB, AnyPath
 from gptlab.fit import words
@@ -22,6 +22,7 @@ from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT
 from gptlab.fit.subject import Subject
 from gptlab.formats import FORMATS, LoadOptions, Package, estimate
 from gptlab.keyboard.lexicon import Lexicon
+from gptlab.keyboard.suggest import Suggesting
 from gptlab.measurement import sharing
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study
@@ -201,16 +202,22 @@ class Advice:
 
     def to_html(self, path: AnyPath, *, overwrite: bool = False) -> Path:
         """Write the answer and its evidence as one report, whether or not anything fits."""
-        page = [*views.advice.page(self), *views.studies.detail(self.study, None)]
-        return views.report.write("What to ship", page, path, overwrite)
+        from gptlab.ui.pages.advice import write_report
+
+        return write_report(self, path, overwrite)
 
     def export(self, folder: AnyPath, *, overwrite: bool = False, **options: Any) -> Path:
         """Write the best package as a folder for an app, with this advice as its report.
 
         The `options` are `blocked`, `allow_offensive` and `start`, as in `next_words`.
         """
-        evidence = self.search.budget, Study(on_core_ml(self.study.runs)), self, self.lexicon
-        return views.folder.export(self.best, folder, overwrite, *evidence, **options)
+        from gptlab.ship.folder import Export
+
+        suggesting = Suggesting.of(self.lexicon, **options)
+        runs = on_core_ml(self.study.runs)
+        return Export(self.best, self.search.budget, suggesting, runs, self).write(
+            folder, overwrite
+        )
 
     def for_a_report(self) -> "Advice":
         runs = (each.run and sharing.for_a_report(each.run) for each in self.candidates)
@@ -218,4 +225,6 @@ class Advice:
         return replace(self, candidates=[replace(each, run=run) for each, run in pairs])
 
     def _ipython_display_(self) -> None:
-        views.display.show(views.advice.page(self))
+        from gptlab.ui.pages.advice import show_advice
+
+        show_advice(self)

@@ -73,13 +73,17 @@ class Budget:
 
     def require_usable(self, format: Format) -> None:
         if self.rules_out(format) and (limit := self.limit()):
-            what = f"{format.title} does not run in {limit.owner}"
-            raise GptlabError(f"{what}: choose an iPhone's budget, or convert it for ExecuTorch.")
+            raise GptlabError(
+                f"{format.title} does not run in {limit.owner}: "
+                "choose an iPhone's budget, or convert it for ExecuTorch."
+            )
         if self.compute_units and not format.has_compute_units:
             raise GptlabError(f"compute_units is for Core ML, not {format.title}: leave it unset.")
         if self.lexicon_bytes and not format.has_swift:
-            what = f"Next words are for iOS alone, on Core ML, and this is for {format.title}"
-            raise GptlabError(f"{what}: leave lexicon= unset.")
+            raise GptlabError(
+                f"Next words are for iOS alone, on Core ML, and this is for {format.title}: "
+                "leave lexicon= unset."
+            )
 
 
 def usual_name(format: Format) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gptlab import files, views, workers
+from gptlab import files, workers
 from gptlab.errors import Findings, GptlabError
 from gptlab.files import AnyPath
 from gptlab.fit import exported, published, words
@@ -56,7 +56,9 @@ class Verdict(Fit):
         return f"{self.answer} {self.next_step}"
 
     def _repr_html_(self) -> str:
-        return views.display.render("needs.verdict", views.needs.Meter(self))
+        from gptlab.ui.pages.needs import verdict_html
+
+        return verdict_html(self)
 
 
 def explain(subject: Subject, runs: Sequence[Run], budget: Budget) -> Verdict:

@@ -83,8 +83,10 @@ def _require_as_exported(folder: Path, digests: folders.Digests) -> None:
     if (folder / LEXICON).exists():  # the Swift would use it, whoever put it there
         needed.setdefault(LEXICON, "")
     if changed := sorted(needed.keys() - folders.unchanged(folder, needed)):
-        what = f"In {folder}, these are missing or have changed since the export"
-        raise GptlabError(f"{what}: {', '.join(changed)}. Restore them, or export again.")
+        raise GptlabError(
+            f"In {folder}, these are missing or have changed since the export: "
+            f"{', '.join(changed)}. Restore them, or export again."
+        )
 
 
 def _unrecorded(folder: Path) -> Exported:
@@ -92,8 +94,10 @@ def _unrecorded(folder: Path) -> Exported:
     packages = [path for path in folder.iterdir() if path.suffix in SUFFIXES]
     stamp = open_package(packages[0]).read()[1] if len(packages) == 1 else None
     if not stamp or stamp.convention:
-        remedy = "export again to an empty folder, or name a package itself"
-        raise GptlabError(f"The record {RECORD} is missing from {folder}: {remedy}.")
+        raise GptlabError(
+            f"The record {RECORD} is missing from {folder}: "
+            "export again to an empty folder, or name a package itself."
+        )
     tokenizer = "swift-transformers" if (folder / FOR_SWIFT).is_dir() else None
     return Exported(packages[0].name, tokenizer)
 

@@ -75,6 +75,10 @@ class Fit:
         return max(0, self.high_mb - self.limit.mb) if self.limit else 0
 
     @property
+    def is_on_cpu(self) -> bool:
+        return self.compute_units == CPU
+
+    @property
     def is_cpu_recipe(self) -> bool:
         return self.package_class in (RECIPE, RECIPE_VARIANT)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from gptlab import views
 from gptlab.fit.classes import CPU
 from gptlab.fit.judge import Fit
 from gptlab.spec.recipe import LARGEST_DEFAULT, LONGEST_RANGE
@@ -24,7 +23,9 @@ class Steps(list[Step]):
         return "\n".join(f"{number}. {step}" for number, step in enumerate(self, 1))
 
     def _repr_html_(self) -> str:
-        return views.display.render("needs.steps", self)
+        from gptlab.ui.display import render
+
+        return render("needs.steps", self)
 
 
 CONVERT = "In your call of ct.convert"

@@ -113,19 +113,23 @@ def _check_features(format: Format, shape: Any, options: Options) -> None:
         if options.precision in set(other.precisions) - set(format.precisions):
             lacking.append(f'precision="{options.precision}"')
         if lacking:
-            remedy = f'drop it, or use format="{other.name}"'
-            raise GptlabError(f"{format.title} has no {lacking[0]}: {remedy}.")
+            raise GptlabError(
+                f'{format.title} has no {lacking[0]}: drop it, or use format="{other.name}".'
+            )
 
 
 def _check_language_model(model: Model, shape: Any, options: Options) -> None:
     if not isinstance(shape, Shape):
         raise GptlabError(f"The shape must be a strategy like Static(64), not {shape!r}.")
     if shape.longest > model.n_positions:
-        limit = f"the model's {model.n_positions} positions"
-        raise GptlabError(f"{shape} goes past {limit}: choose a shorter length.")
+        raise GptlabError(
+            f"{shape} goes past the model's {model.n_positions} positions: choose a shorter length."
+        )
     if options.kv_cache and not isinstance(shape, Static):
-        reason = f"with a cache, Static({shape.longest}) already serves every length"
-        raise GptlabError(f"kv_cache=True does not combine with {type(shape).__name__}: {reason}.")
+        raise GptlabError(
+            f"kv_cache=True does not combine with {type(shape).__name__}: "
+            f"with a cache, Static({shape.longest}) already serves every length."
+        )
     if options.prefill and not options.kv_cache:
         raise GptlabError("prefill fills a KV cache: add kv_cache=True, or drop prefill.")
     if options.prefill and shape.longest == 1:

@@ -75,6 +75,7 @@ class RuntimeKind:
     name: str
     location: str  # its `Runtime` class, as "module:Class"
     description: str  # what a figure from it was measured on
+    caveat: str = ""  # what a page says under its figures
     is_stand_in: bool = False  # whether a phone runs another, so that its memory says nothing
     maps_weights: bool = False  # whether the weights are known to lie outside the footprint
     is_native: bool = False  # whether it is Apple's own, which compiles and picks processors
@@ -143,8 +144,9 @@ class Format:
 
     def require_installed(self) -> None:
         if self.extra and not find_spec(self.library.partition("-")[0]):
-            remedy = f"pip install 'gptlab[{self.extra}]'"
-            raise GptlabError(f"{self.title} needs the {self.extra} extra: {remedy}.")
+            raise GptlabError(
+                f"{self.title} needs the {self.extra} extra: pip install 'gptlab[{self.extra}]'."
+            )
 
     def claims(self, path: Path) -> bool:
         """Whether a file is of this format."""
@@ -243,6 +245,10 @@ class Format:
         cached = {"kv_cache": True, "prefill": min(self.chunk, length) if length > 1 else None}
         return [Choice(Static(length), cached | LAST)]
 
+    def readme_values(self, request: Request) -> dict[str, object]:
+        """What this format's `README.md.j2` needs, beyond what every folder's is given."""
+        return {}
+
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The ids that an app would get from a `tokenizer.json`, which may be mended first."""
         from tokenizers import Tokenizer
@@ -261,6 +267,8 @@ class Format:
             names = ", ".join(repr(kind.name) for kind in self.runtimes)
             raise GptlabError(f"{refusal}: choose one of 'auto', {names}.")
         if not kinds[0].is_native and (options.compute_units or options.reshape_hint):
-            what = "compute_units and reshape_hint are for the coreml runtime"
-            raise GptlabError(f"{what}, not {kinds[0].name}: leave them unset.")
+            raise GptlabError(
+                f"compute_units and reshape_hint are for the coreml runtime, not {kinds[0].name}: "
+                "leave them unset."
+            )
         return kinds[0]

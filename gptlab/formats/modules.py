@@ -115,8 +115,10 @@ def output_names(request: Request) -> tuple[str, ...]:
         names = tuple(graph.named(*example(request)))
     for name, buffer in graph.model.named_buffers():
         if not buffer.nan_to_num().equal(before.get(name, buffer).nan_to_num()):
-            what = f"{request.model} changes its buffer {name} as it runs, which tracing would lose"
-            raise ChangedBuffer(f"{what}: make it an input and an output instead.")
+            raise ChangedBuffer(
+                f"{request.model} changes its buffer {name} as it runs, which tracing would lose: "
+                "make it an input and an output instead."
+            )
     return names
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gptlab import cache, files, views, workers
+from gptlab import cache, files, workers
 from gptlab.errors import Findings, GptlabError
 from gptlab.formats.base import Format, LoadOptions, Runtime, RuntimeKind
 from gptlab.graph import Plan
@@ -37,8 +37,10 @@ class Package:
     # What a format may change.
 
     def plan(self, length: int | None = None, function: str | None = None) -> Plan:
-        remedy = "gl.estimate gives a language model's totals"
-        raise GptlabError(f"A {self.format.title} file declares no memory to plan: {remedy}.")
+        raise GptlabError(
+            f"A {self.format.title} file declares no memory to plan: "
+            "gl.estimate gives a language model's totals."
+        )
 
     def need(self, function: str | None = None) -> Need:
         """The need of the function and length that take the most."""
@@ -120,9 +122,14 @@ class Package:
         study: Any = None,
     ) -> Path:
         """Verify the package, and write a folder for an app, whatever its verdict is."""
-        budget = views.folder.Budget.of(budget_mb, app_mb, compute_units, lexicon)
-        options = {"blocked": blocked, "allow_offensive": allow_offensive, "start": start}
-        return views.folder.export(self, folder, overwrite, budget, study, None, lexicon, **options)
+        from gptlab.fit.budget import Budget
+        from gptlab.fit.check import runs_in
+        from gptlab.keyboard.suggest import Suggesting
+        from gptlab.ship.folder import Export
+
+        budget = Budget.of(budget_mb, app_mb, compute_units, lexicon)
+        suggesting = Suggesting.of(lexicon, blocked, allow_offensive, start)
+        return Export(self, budget, suggesting, runs_in(study)).write(folder, overwrite)
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -84,8 +84,10 @@ class ModelWeights:
         shape = self.decoder.shape(part)
         wanted = shape if kind == "weight" else shape[:1]
         if tensor.shape != wanted:
-            what = f"The {kind} of {part} in {self.model} is {list(tensor.shape)}"
-            raise GptlabError(f"{what}, but its config calls for {list(wanted)}: {MISMATCH}.")
+            raise GptlabError(
+                f"The {kind} of {part} in {self.model} is {list(tensor.shape)}, "
+                f"but its config calls for {list(wanted)}: {MISMATCH}."
+            )
         return tensor
 
     def scheme(self, part: Part) -> schemes.Scheme:

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gptlab import views
 from gptlab.files import megabytes
 from gptlab.graph.program import Function, Var, count_bytes
 from gptlab.spec.need import Planned
@@ -95,8 +94,11 @@ class Plan(Planned):
 
     def plot(self, kind: str = "live") -> Any:
         """A plotly figure: "live", "weights" or "lengths"."""
-        return views.plans.plot(self, kind)
+        from gptlab.ui.plots.plans import plot
+
+        return plot(self, kind)
 
     def _ipython_display_(self) -> None:
-        summary = views.display.block("common.paragraph", repr(self))
-        views.display.show([summary, views.figures.drawn(self.plot())])
+        from gptlab.ui.plots.plans import show_plan
+
+        show_plan(self)

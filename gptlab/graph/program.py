@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gptlab.spec import InputSpec, Layout, Request
 
@@ -45,12 +45,19 @@ class Var:
         return None if self.fixed is None else math.prod(self.fixed)
 
 
+class Blob(NamedTuple):
+    """Where a constant's record is in a weight file."""
+
+    file: Path
+    offset: int
+
+
 @dataclass(frozen=True)
 class Constant:
     dtype: str
     shape: tuple[int, ...]
     inline: Any = None  # packed bytes, or a list of values
-    blob: tuple[Path, int] | None = None  # a weight file, and the offset of its record there
+    blob: Blob | None = None
 
     @property
     def nbytes(self) -> int:

@@ -30,8 +30,10 @@ def messages_in(text: Text, least_words: int = 1) -> list[str]:
 
 def _read(text: Text) -> list[str]:
     if isinstance(text, Mapping) or hasattr(text, "column_names") or hasattr(text, "columns"):
-        remedy = 'pass the column that has the messages, as in table["text"]'
-        raise GptlabError(f"The text is a {type(text).__name__}: {remedy}.")
+        raise GptlabError(
+            f"The text is a {type(text).__name__}: "
+            'pass the column that has the messages, as in table["text"].'
+        )
     parts: list[Any] = [text]
     if isinstance(text, Iterable) and not isinstance(text, str | bytes):
         parts = list(text)

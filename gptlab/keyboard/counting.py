@@ -45,8 +45,10 @@ class Counting:
         sequence = np.array([numbers.get(symbol, 0) for symbol in self.symbols])[self.text.sequence]
         is_word = np.array([False, *(bool(WORD.match(symbol)) for symbol in symbols)])
         if not is_word.any():
-            what = f"no word is in {LEAST_MESSAGES} different messages"
-            raise GptlabError(f"The text is too short: {what}. Give more of it, or a dictionary.")
+            raise GptlabError(
+                f"The text is too short: no word is in {LEAST_MESSAGES} different messages. "
+                "Give more of it, or a dictionary."
+            )
         unigrams = self._unigrams(symbols, np.bincount(sequence, minlength=len(is_word)) * is_word)
         phrases = self._phrases(sequence, is_word, numbers[START])
         spellings = [spelt[symbol] for symbol in symbols]

@@ -49,8 +49,10 @@ BY_LINES = [
 
 def read_file(path: Path, limit_mb: int) -> list[str]:
     if is_zipfile(path):
-        remedy = f"unzip it and pass the chat's .txt, or {AS_A_LIST}"
-        raise GptlabError(f"{path} is a zip archive, or an office document: {remedy}.")
+        raise GptlabError(
+            f"{path} is a zip archive, or an office document: "
+            f"unzip it and pass the chat's .txt, or {AS_A_LIST}."
+        )
     return read(files.read_text(path, limit_mb), str(path), path.suffix.lower())
 
 
@@ -96,8 +98,9 @@ def _from_json(text: str, name: str) -> list[str]:
             value, start = decoder.raw_decode(text, found.start())
             messages += [" ".join(each.split()) for each in _texts_in(value)]
     if not messages:
-        what = f'{name} is JSON with no field for the messages, such as "text"'
-        raise GptlabError(f"{what}: {AS_A_LIST}.")
+        raise GptlabError(
+            f'{name} is JSON with no field for the messages, such as "text": {AS_A_LIST}.'
+        )
     return messages
 
 
@@ -141,5 +144,7 @@ def _from_table(text: str, name: str, separator: str) -> list[str]:
     with refusing(csv.Error, f"{name} is not a table", "Check its quotation marks."):
         if field := _text_field(list(rows.fieldnames or ())):
             return [" ".join(row[field].split()) for row in rows]
-    remedy = f'name that column "text", or {AS_A_LIST}. For words with counts, use dictionary='
-    raise GptlabError(f"{name} is a table, and no heading says where its messages are: {remedy}.")
+    raise GptlabError(
+        f"{name} is a table, and no heading says where its messages are: "
+        f'name that column "text", or {AS_A_LIST}. For words with counts, use dictionary=.'
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gptlab import views, workers
+from gptlab import workers
 from gptlab.errors import GptlabError, whole_number
 from gptlab.files import AnyPath
 from gptlab.keyboard import corpus
@@ -44,11 +44,14 @@ class Keystrokes(Score):
         return pd.DataFrame(map(asdict, self.scores))
 
     def plot(self) -> Any:
-        return views.advice.keys_saved(self)
+        from gptlab.ui.pages.quality import plot_keystrokes
+
+        return plot_keystrokes(self)
 
     def _ipython_display_(self) -> None:
-        scores = views.display.block("common.table", views.display.table(self.table()))
-        views.display.show([views.figures.drawn(self.plot()), scores])
+        from gptlab.ui.pages.quality import show_keystrokes
+
+        show_keystrokes(self)
 
 
 def keystrokes(

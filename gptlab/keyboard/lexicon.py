@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from gptlab import views, workers
+from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.files import megabytes
 from gptlab.keyboard import corpus, screening
@@ -29,8 +29,10 @@ class LeftOut(pd.DataFrame):
         return LeftOut
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
+        from gptlab.ui.display import block, private
+
         note = "The words that were kept back are shown only in the notebook."
-        return views.display.private({}, views.display.block("common.paragraph", note))
+        return private({}, block("common.paragraph", note))
 
 
 class Lexicon:

@@ -21,6 +21,7 @@ class Suggesting:
     blocking: Blocking
     words: WordTable | None = None  # the lexicon's, less the blocked ones
     start: str | None = None
+    language: str | None = None  # of the lexicon's dictionary
 
     @classmethod
     def of(
@@ -38,7 +39,8 @@ class Suggesting:
         # The table loses the user's words, so an app needs no trace of them. But a compound could
         # still be put together from its parts.
         compounds = [word for word in own if is_compound(word)]
-        return cls(Blocking.of(compounds, allow_offensive), lexicon.counts.without(blocking), start)
+        words = lexicon.counts.without(blocking)
+        return cls(Blocking.of(compounds, allow_offensive), words, start, lexicon.language)
 
     def next_words(
         self, model: Model, package: "AnyPath | Loaded", text: str, count: int = 3

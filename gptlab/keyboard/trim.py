@@ -36,8 +36,10 @@ def trim(
     folder = files.absolute(folder)
     is_in_use = folder.is_dir() and any(folder.glob("[!.]*"))
     if is_in_use and not (overwrite and (folder / RECORD).exists()):
-        remedy = "choose another, or pass overwrite=True if an earlier trim wrote it"
-        raise GptlabError(f"The folder {folder} is in use: {remedy}.")
+        raise GptlabError(
+            f"The folder {folder} is in use: "
+            "choose another, or pass overwrite=True if an earlier trim wrote it."
+        )
     messages = corpus.messages_in(text, LEAST_WORDS)
     workers.require_room(4 * model.parameters, f"Trimming {model}")
     with workers.progress(f"Trimming {model}"):
@@ -77,8 +79,10 @@ def _required(model: Model, tokenizer: Any, saved: dict[str, Any], size: int) ->
     found |= {bpe["vocab"].get(bpe["unk_token"], min(found))}
     found = {token for token in found if token < model.vocab_size}
     if len(found) > size:
-        what = f"The bytes and control tokens of {model} alone are {len(found):,} tokens"
-        raise GptlabError(f"{what}: raise vocab_size to at least that.")
+        raise GptlabError(
+            f"The bytes and control tokens of {model} alone are {len(found):,} tokens: "
+            "raise vocab_size to at least that."
+        )
     return found
 
 

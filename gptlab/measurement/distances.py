@@ -75,8 +75,10 @@ def divergences(ours: Tensor, theirs: Tensor) -> Tensor:
 def _tiles(pairs: Pairs) -> Iterator[tuple[Tensor, Tensor]]:
     for ours, theirs in pairs:
         if ours.squeeze().shape != theirs.squeeze().shape:
-            shapes = f"{list(ours.shape)} where PyTorch gives {list(theirs.shape)}"
-            raise GptlabError(f"The package gives {shapes}: tracing may have fixed a length.")
+            raise GptlabError(
+                f"The package gives {list(ours.shape)} where PyTorch gives {list(theirs.shape)}: "
+                "tracing may have fixed a length."
+            )
         width = ours.shape[-1] if ours.ndim else 1
         step = max(1, ELEMENTS // width)
         tiles = (tensor.reshape(-1, width).split(step) for tensor in (ours, theirs))

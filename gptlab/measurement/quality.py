@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from gptlab import files, views, workers
+from gptlab import files, workers
 from gptlab.errors import GptlabError
 from gptlab.formats import Loader, LoadOptions, open_package
 from gptlab.models import Model, require_model
@@ -41,7 +41,8 @@ class Quality:
     perplexity: float
     reference_perplexity: float
     top3_agreement: float  # the share of PyTorch's three likeliest tokens that are the package's
-    continuations: list[Continuation] = field(default_factory=list, repr=False)
+    weights: str = field(repr=False)  # their compression, or else their precision
+    continuations: list[Continuation] = field(repr=False)
 
     def _ipython_display_(self) -> None:
         Qualities([self])._ipython_display_()
@@ -49,10 +50,14 @@ class Quality:
 
 class Qualities(list[Quality]):
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame(map(asdict, self)).drop(columns="continuations", errors="ignore")
+        return pd.DataFrame(map(asdict, self)).drop(
+            columns=["weights", "continuations"], errors="ignore"
+        )
 
     def _ipython_display_(self) -> None:
-        views.advice.show_qualities(self)
+        from gptlab.ui.pages.quality import show_qualities
+
+        show_qualities(self)
 
 
 @workers.progress("Scoring")
@@ -105,6 +110,7 @@ def _score(model: Model, loader: Loader, text: Prompt | None, continuations: int
         perplexity=float(our_loss.exp()),
         reference_perplexity=float(their_loss.exp()),
         top3_agreement=float(top3),
+        weights=str(kind),
         continuations=[_continued(session, model, ids[start:]) for start in starts],
     )
 

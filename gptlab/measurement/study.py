@@ -12,7 +12,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 import pandas as pd
 
-from gptlab import files, views
+from gptlab import files
 from gptlab.errors import GptlabError, refusing
 from gptlab.measurement.identity import Label
 from gptlab.measurement.run import Run, with_plans
@@ -90,11 +90,14 @@ class Study:
 
         For a sweep, `x` names a column to draw trends against; with `y`, a heat map of `z`.
         """
+        from gptlab.ui.pages import studies
+        from gptlab.ui.plots import sweeps
+
         if x and y:
-            return views.sweeps.heat_map(self, x, y, z)
+            return sweeps.heat_map(self, x, y, z)
         if x:
-            return views.sweeps.trends(self, x)
-        return views.studies.plot(self, kind, limit_mb)
+            return sweeps.trends(self, x)
+        return studies.plot(self, kind, limit_mb)
 
     def to_html(
         self,
@@ -105,7 +108,9 @@ class Study:
         overwrite: bool = False,
     ) -> Path:
         """Write one self-contained report. With a budget, it opens with each run's verdict."""
-        return views.studies.write_report(self, path, budget_mb, app_mb, overwrite)
+        from gptlab.ui.pages.studies import write_report
+
+        return write_report(self, path, budget_mb, app_mb, overwrite)
 
     def device_kit(
         self,
@@ -120,13 +125,17 @@ class Study:
         Each range is also tried with each of `defaults` as its default length. With
         `one_at_a_time`, the launches instead go from the first range to Vime's recipe.
         """
+        from gptlab.ship import kit
+
         if one_at_a_time and defaults:
             raise GptlabError("one_at_a_time chooses its own default lengths: drop defaults=.")
         folder = files.absolute(folder)
-        return views.kit.write(self.runs, folder, list(defaults), one_at_a_time, overwrite)
+        return kit.write(self.runs, folder, list(defaults), one_at_a_time, overwrite)
 
     def _ipython_display_(self) -> None:
-        views.display.show(views.studies.evidence(self))
+        from gptlab.ui.pages.studies import show_study
+
+        show_study(self)
 
 
 @dataclass(frozen=True)
@@ -166,8 +175,10 @@ def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
     earlier = with_plans([*earlier, *runs])[: len(earlier)]  # a reading may have gained a plan
     kept = msgspec.convert(list(map(as_saved, runs)), list[Run])  # as they would be read back
     if lost := (_counted(earlier) - _counted(kept)).total():
-        what = f"{path} exists already, and this study lacks {lost} of its runs"
-        raise GptlabError(f"{what}: add Study.load of it to this one, {remedy}.")
+        raise GptlabError(
+            f"{path} exists already, and this study lacks {lost} of its runs: "
+            f"add Study.load of it to this one, {remedy}."
+        )
     return dict(json.loads(files.read_text(path, LIMIT_MB)))
 
 
@@ -185,8 +196,9 @@ def read_file(path: Path) -> StudyFile:
             return StudyFile(FORMAT, VERSION, list(map(_migrated, runs)))
         if header.version == VERSION:
             return msgspec.convert(fields, StudyFile)
-    version = f"study version {header.version}"
-    raise GptlabError(f"{path} was saved by a newer gptlab ({version}): upgrade gptlab.")
+    raise GptlabError(
+        f"{path} was saved by a newer gptlab (study version {header.version}): upgrade gptlab."
+    )
 
 
 def _migrated(fields: dict[str, Any]) -> Run:

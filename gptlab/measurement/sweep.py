@@ -68,8 +68,9 @@ def _expand(model: Model, grid: dict[str, Any]) -> list[Point]:
         if name not in names:
             raise GptlabError(f"There is nothing called {name!r} to sweep: try {', '.join(names)}.")
         if name in model.settings and model.checkpoint:
-            remedy = "for random ones, pass its config.json"
-            raise GptlabError(f"{model}'s weights fix its {name}: {remedy}.")
+            raise GptlabError(
+                f"{model}'s weights fix its {name}: for random ones, pass its config.json."
+            )
         if isinstance(values, str | dict) or not isinstance(values, Iterable):
             values = [values]
         elif not isinstance(values, Sized):  # it may never end
@@ -130,8 +131,10 @@ def require_core_ml(executor: Any, trials: Iterable[Trial]) -> None:
         return
     machines = executor.scheduler_info(n_workers=-1)["workers"].values()
     if not any(machine["resources"].get("coreml") for machine in machines):
-        remedy = 'on a Mac, start one with `dask worker ADDRESS --resources "coreml=1"`'
-        raise GptlabError(f"No worker of the cluster has Core ML: {remedy}.")
+        raise GptlabError(
+            "No worker of the cluster has Core ML: "
+            'on a Mac, start one with `dask worker ADDRESS --resources "coreml=1"`.'
+        )
 
 
 def _needs_a_mac(trial: Trial) -> bool:

@@ -227,8 +227,9 @@ def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], P
         for inputs, outputs in calls:
             originals = flat(*map(torch.from_numpy, inputs.values()))
             if len(originals) != len(outputs):
-                counts = f"{len(outputs)} outputs, and {module} has {len(originals)}"
-                raise GptlabError(f"It has {counts}.")
+                raise GptlabError(
+                    f"It has {len(outputs)} outputs, and {module} has {len(originals)}."
+                )
             found += zip(map(torch.from_numpy, outputs.values()), originals, strict=True)
         return found
 

@@ -133,8 +133,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         """Like `gptlab.from_pretrained`, but for this family alone."""
         config, checkpoint = locate(source)
         if not cls.reads(config):
-            what = f"{source} is not a {cls.__name__} but a {config.get('model_type')!r}"
-            raise GptlabError(f"{what}: gl.from_pretrained takes the other families.")
+            raise GptlabError(
+                f"{source} is not a {cls.__name__} but a {config.get('model_type')!r}: "
+                "gl.from_pretrained takes the other families."
+            )
         return cls.from_config(config, checkpoint, source)
 
     @classmethod
@@ -199,8 +201,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         source = self.checkpoint.source
         now = self.from_config(self.checkpoint.config(), self.checkpoint.current(), source)
         if now.differing_setting(self):
-            what = f"The config in {source} has changed since it was read"
-            raise GptlabError(f"{what}: call gl.from_pretrained again, and convert that.")
+            raise GptlabError(
+                f"The config in {source} has changed since it was read: "
+                "call gl.from_pretrained again, and convert that."
+            )
         return structs.replace(self, checkpoint=now.checkpoint)
 
     def differing_setting(self, other: "Model") -> str | None:
@@ -216,9 +220,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         elif now.checkpoint or original.checkpoint:  # the other's are random
             difference = difference or "weights"
         if difference:
-            cause = f"{what} was made from a model that differs in its {difference} from {self}"
-            remedy = "use the model that it was made from, or convert this one again"
-            raise GptlabError(f"{cause}, as that is now: {remedy}.")
+            raise GptlabError(
+                f"{what} was made from a model that differs in its {difference} from {self}, "
+                "as that is now: use the model that it was made from, or convert this one again."
+            )
 
     def reference(self) -> Any:
         """transformers' model with these weights, in fp32 and ready to evaluate."""
@@ -333,8 +338,9 @@ def _require_divisible(sizes: dict[str, int], name: str, by: str) -> None:
     size = sizes[name]
     if size % sizes[by]:
         divisors = ", ".join(str(n) for n in range(1, 65) if size % n == 0)
-        what = f"{name} ({size}) must be divisible by {by} ({sizes[by]})"
-        raise GptlabError(f"{what}: try {divisors}.")
+        raise GptlabError(
+            f"{name} ({size}) must be divisible by {by} ({sizes[by]}): try {divisors}."
+        )
 
 
 def require_model(model: object, name: str = "The first argument") -> None:

@@ -121,8 +121,10 @@ class Checkpoint(Struct, frozen=True):
         first = next(filter(None, map(self.file, WEIGHT_FILES)), None)
         if not first:
             self._refuse_if_recognised()
-            what = f"{self.source} has no model.safetensors or pytorch_model.bin"
-            raise GptlabError(f"{what}. For random weights, pass the config.json itself.")
+            raise GptlabError(
+                f"{self.source} has no model.safetensors or pytorch_model.bin. "
+                "For random weights, pass the config.json itself."
+            )
         if first.suffix != ".json":
             return [first]
         shards = []
@@ -180,8 +182,10 @@ class Checkpoint(Struct, frozen=True):
         unused = [name for name in sorted(readers.keys() - wanted) if not HARMLESS.search(name)]
         for pattern, reason in TRAINING["tensors"].items():
             if name := next(filter(re.compile(pattern).search, unused), ""):
-                what = f"{self.source} has the tensor {name}, which its config does not call for"
-                raise GptlabError(f"{what}. {reason}")
+                raise GptlabError(
+                    f"{self.source} has the tensor {name}, which its config does not call for. "
+                    f"{reason}"
+                )
         return used
 
     def load(self, architecture: Any, config: Any, wanted: set[str]) -> Any:
@@ -199,8 +203,10 @@ class Checkpoint(Struct, frozen=True):
                 output_loading_info=True,
             )
         if missing := sorted(report["missing_keys"]):  # transformers would make them up
-            what = f"{self.source} lacks {len(missing)} weights that its config calls for"
-            raise GptlabError(f"{what}, such as {missing[0]}: {MISMATCH}.")
+            raise GptlabError(
+                f"{self.source} lacks {len(missing)} weights that its config calls for, "
+                f"such as {missing[0]}: {MISMATCH}."
+            )
         return model
 
     def _for_transformers(self) -> str:

@@ -111,9 +111,11 @@ class Decoder:
             whole_number(name, size, most=MAX_WIDTH)
         width, rotated = self.head_dim, self.rotary_dim
         if self.ropes and (not rotated or rotated % 2 or width % rotated):
-            what = f"RoPE would rotate {rotated} of a head's {width} channels"
-            remedy = "change n_embd, n_head, or the config's head_dim or rotary_pct"
-            raise GptlabError(f"{what}, but it needs whole pairs that divide the head: {remedy}.")
+            raise GptlabError(
+                f"RoPE would rotate {rotated} of a head's {width} channels, but it needs whole "
+                "pairs that divide the head: change n_embd, n_head, or the config's head_dim or "
+                "rotary_pct."
+            )
         if any(int(width * rope.fraction) != rotated for rope in self.ropes):
             raise GptlabError("partial_rotary_factor must be 1: this family rotates whole heads.")
         if self.windowed_layers and not self.window:

@@ -43,7 +43,9 @@ class Phi3(Mistral, frozen=True):
         rope = read_rope(config)
         kind = rope.get("rope_type", rope.get("type", "default"))
         if kind != "default":  # here even "yarn" means "longrope"
-            what = f"rope_type {kind!r} is not supported, since its tables change with the length"
-            raise GptlabError(f"{what}: choose a Phi-3 with no rope_scaling, such as the 4k one.")
+            raise GptlabError(
+                f"rope_type {kind!r} is not supported, since its tables change with the length: "
+                "choose a Phi-3 with no rope_scaling, such as the 4k one."
+            )
         rope.pop("original_max_position_embeddings", None)
         return {"rope_parameters": {"partial_rotary_factor": 1.0} | rope}

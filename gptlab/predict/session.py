@@ -92,8 +92,10 @@ class Session:
         count = whole_number("The number of new tokens", count, 0)
         shape = self.layout.shape
         if shape and len(ids) + count - 1 > shape.longest:
-            what = f"A prompt of {len(ids)} tokens and {count} new ones do not fit {shape}"
-            raise GptlabError(f"{what}: ask for fewer, or convert a longer shape.")
+            raise GptlabError(
+                f"A prompt of {len(ids)} tokens and {count} new ones do not fit {shape}: "
+                "ask for fewer, or convert a longer shape."
+            )
         tokens = list(ids)
         random = np.random.default_rng(sampling.seed)
         for _ in range(count):

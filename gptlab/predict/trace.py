@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from gptlab import views, workers
+from gptlab import workers
 from gptlab.files import AnyPath
 from gptlab.formats import LoadOptions, inferring, open_package
 from gptlab.predict.session import Session, example_call
@@ -39,7 +39,9 @@ class Trace(pd.DataFrame):
         return next(iter(self["name"][self["overflow"]]), None)
 
     def _repr_html_(self) -> str:
-        return views.plans.trace_html(self)
+        from gptlab.ui.plots.plans import trace_html
+
+        return trace_html(self)
 
 
 @workers.progress("Tracing")

@@ -2,215 +2,227 @@
 
 import shutil
 import warnings
-from dataclasses import replace
-from importlib.metadata import version
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from gptlab import files, folders, views, workers
+from gptlab import files, folders, workers
 from gptlab.errors import GptlabError
 from gptlab.fit import exported
 from gptlab.fit.advice import Advice
 from gptlab.fit.budget import Budget
-from gptlab.fit.check import explain, runs_in
+from gptlab.fit.check import explain
 from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.judge import DOES_NOT_FIT
 from gptlab.fit.subject import Subject
 from gptlab.formats import Loader, LoadOptions, Package
-from gptlab.keyboard.lexicon import Lexicon
+from gptlab.formats.coreml.format import OLDEST_MACOS
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import figures_of
 from gptlab.measurement.study import Study
 from gptlab.measurement.trials import measure
-from gptlab.models import Model, cards
+from gptlab.models import Model
 from gptlab.predict.loaded import Loaded, complete
 from gptlab.predict.session import Session
-from gptlab.ship import kit, swift, tokenizer
+from gptlab.ship import kit, swift
+from gptlab.ship.contents import Contents, Sample
+from gptlab.ship.tokenizer import ShippedTokenizer, write_tokenizer
 from gptlab.spec import Request
-from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
 from gptlab.text import prompts
+
+T = TypeVar("T")
 
 CODE = "Sources/TextPrediction/Code"
 STANDALONE = "Standalone/Predictor.swift"
 KOTLIN = "LanguageModel.kt"
-CHECKED_TOKENS = 6  # of the prompt that the Swift tries at first load
-CHECKED_LOGITS = 16  # of the likeliest tokens, and as many others
-SAMPLE = {"prompt": "Once upon a time", "typed": "See you tom"}
-SAMPLE_TOKENS = 12
 SWIFT_SOURCES = swift.HERE / "TextPrediction"
+CHECKED_TOKENS = 6  # in the prompt that the Swift tries at its first load
+CHECKED_LOGITS = 16  # of the likeliest tokens after that prompt, and as many of the others
+SAMPLE_PROMPT = "Once upon a time"
+SAMPLE_TYPED = "See you tom"
+SAMPLE_TOKENS = 12
 
 
-def export(
-    package: Package,
-    folder: files.AnyPath,
-    overwrite: bool,
-    budget: Budget,
-    study: Study | None,
-    advice: Advice | None = None,
-    lexicon: Lexicon | None = None,
-    **options: Any,
-) -> Path:
-    """The package is verified first, unless it comes with the `advice` that verified it.
+@dataclass(frozen=True)
+class Export:
+    package: Package
+    budget: Budget
+    suggesting: Suggesting
+    runs: list[Run]  # the measurements and readings that the verdict may use
+    advice: Advice | None = None  # if that chose the package, it has been verified already
 
-    The `options` are those of `next_words`.
-    """
-    folder, runs = files.absolute(folder), runs_in(study)
-    request, format = package.request, package.format
-    assert request
-    request.require_unchanged()
-    suggesting = Suggesting.of(lexicon, **options)
-    budget.require_usable(format)
-    values = _describe(package, request)
-    values["lexicon"] = lexicon
-    has_search = values["has_tokenizer"] and format.has_swift
-    if suggesting != Suggesting.of() and not has_search:  # then an option would do nothing
-        what = "Next words are for iOS alone, and need a tokenizer"
-        raise GptlabError(f"{what}: leave lexicon=, blocked=, allow_offensive= and start= unset.")
-    exporting = workers.progress(f"Exporting {package.path.name}")
-    with exporting, folders.writing(folder, exported.RECORD, overwrite) as written:
-        values |= _make_room(written, package, values["has_kotlin"])
-        draft = written.draft
+    def write(self, folder: files.AnyPath, overwrite: bool) -> Path:
+        folder = files.absolute(folder)
+        self.request.require_unchanged()
+        self.budget.require_usable(self.package.format)
+        has_next_words = self.has_tokenizer and self.package.format.has_swift
+        if self.suggesting != Suggesting.of() and not has_next_words:
+            raise GptlabError(
+                "Next words are only for iOS, and need a tokenizer: "
+                "leave lexicon=, blocked=, allow_offensive= and start= unset."
+            )
+        progress = workers.progress(f"Exporting {self.package.path.name}")
+        with progress, folders.writing(folder, exported.RECORD, overwrite) as output:
+            verdict = self._fill(output).verdict
+        if verdict.verdict == DOES_NOT_FIT:
+            warnings.warn(f"{verdict} The folder was written anyway.", stacklevel=3)
+        return folder
+
+    @property
+    def request(self) -> Request:
+        assert self.package.request
+        return self.package.request
+
+    @property
+    def has_tokenizer(self) -> bool:
+        checkpoint = self.request.model.checkpoint
+        return bool(checkpoint and checkpoint.has_tokenizer())
+
+    @property
+    def has_swift(self) -> bool:
+        return self.package.format.has_swift and self.request.is_language_model
+
+    @property
+    def has_kotlin(self) -> bool:
+        has_cache = self.request.options.kv_cache
+        return self.package.format.has_kotlin and self.has_tokenizer and has_cache
+
+    def _fill(self, output: folders.Output) -> Contents:
+        from gptlab.ui.pages.advice import write_exported
+
+        package, draft = self.package, output.draft
+        readme = "README.gptlab.md" if output.is_the_users("README.md") else "README.md"
+        manifest = (
+            "Package.gptlab.swift" if output.is_the_users("Package.swift") else "Package.swift"
+        )
+        output.require_room([readme, *self._other_files(manifest)])  # before any slow work
         package.save(draft)
-        if values["has_tokenizer"]:
-            values |= tokenizer.write(request.language_model, format, draft)
-        elif request.model.checkpoint:
-            what = f"{request.model} has no tokenizer, so the folder takes ids and no text"
-            warnings.warn(f"{what}: save one in {request.model.checkpoint.source}.", stacklevel=3)
-        if has_search:
-            vocabulary = values["vocabulary"]
-            values["lead"] = vocabulary.lead(suggesting.start)
-            language = lexicon.language if lexicon else None
-            tokenizer.write_search(vocabulary, suggesting, language, draft)
-        checked = [] if advice else [_verified(package)]
-        runs += on_core_ml(checked)
+        tokenizer = self._write_tokenizer(draft)
+        verified = [] if self.advice else [self._verify()]
+
         subject = Subject.of(package)
-        subject = replace(subject, tokenizer=values.get("tokenizer", subject.tokenizer))
-        budget = exported.remembered(budget, written.earlier)
-        record = exported.record_of(package.path.name, subject, runs, budget, written.earlier)
+        subject = replace(subject, tokenizer=tokenizer.kind or subject.tokenizer)
+        budget = exported.remembered(self.budget, output.earlier)
+        runs = self.runs + on_core_ml(verified)
+        record = exported.record_of(package.path.name, subject, runs, budget, output.earlier)
+        output.fields = record.fields()
         subject, budget = record.applied_to(subject, budget)
-        values["verdict"] = verdict = explain(subject, [], budget)
-        values["sample"] = values["has_tokenizer"] and _ask(package, _sample, suggesting)
-        if format.has_swift and request.is_language_model:
-            _write_swift(package, draft, values)
-        if values["has_kotlin"]:
-            _write_kotlin(package, draft, values)
-        swift.render(f"{format.name}/README.md.j2", draft / values["readme"], **values)
+        verdict = explain(subject, [], budget)
+
+        sample = self._in_worker(_sample, self.suggesting) if self.has_tokenizer else None
+        contents = Contents(
+            package,
+            self.request,
+            verdict,
+            tokenizer,
+            self.suggesting,
+            sample,
+            self.has_kotlin,
+            readme,
+            manifest,
+        )
+        if self.has_swift:
+            self._write_swift(contents, output)
+        if self.has_kotlin:
+            digests = [
+                folders.digest(path)[:16] for path in (package.path, draft / "tokenizer.json")
+            ]
+            contents.render(f"{KOTLIN}.j2", draft / KOTLIN, digest="".join(digests))
+        own_values = package.format.readme_values(self.request)
+        contents.render(f"{package.format.name}/README.md.j2", draft / readme, **own_values)
         readings = [run for run in record.runs if run.source == "reported"]
-        shown = advice or Study([*map(figures_of, checked), *readings])
-        opening = package.path.stem, verdict, values["sample"]
-        views.advice.write_exported(draft / "report.html", *opening, shown)
-        written.fields = record.fields()
-    if verdict.verdict == DOES_NOT_FIT:
-        warnings.warn(f"{verdict} The folder was written all the same.", stacklevel=3)
-    return folder
+        evidence = self.advice or Study([*map(figures_of, verified), *readings])
+        write_exported(draft / "report.html", package.path.stem, verdict, sample, evidence)
+        return contents
+
+    def _other_files(self, manifest: str) -> list[str]:
+        """The files besides the README that could be in the way."""
+        names = [self.package.path.name, "report.html"]
+        if self.has_swift:
+            names += [manifest, "Predictor.swift", STANDALONE]
+            names += [f"{CODE}/{file.name}" for file in SWIFT_SOURCES.iterdir()]
+            names += [
+                f"{exported.FOR_SWIFT}/tokenizer.json",
+                f"{exported.FOR_SWIFT}/tokenizer_config.json",
+            ]
+        if self.has_kotlin:
+            names += [KOTLIN, "tokenizer.json"]
+        return names
+
+    def _write_tokenizer(self, draft: Path) -> ShippedTokenizer:
+        model = self.request.model
+        if self.has_tokenizer:
+            return write_tokenizer(
+                self.request.language_model, self.package.format, self.suggesting, draft
+            )
+        if model.checkpoint:
+            warnings.warn(
+                f"{model} has no tokenizer, so the folder takes token ids and not text. "
+                f"For text, save a tokenizer in {model.checkpoint.source}.",
+                stacklevel=5,
+            )
+        return ShippedTokenizer()
+
+    def _verify(self) -> Run:
+        (run,) = measure(self.package).runs
+        if run.error:
+            raise GptlabError(
+                f"{self.package.path.name} failed its check, so it is not exported. {run.error}"
+            )
+        return run
+
+    def _write_swift(self, contents: Contents, output: folders.Output) -> None:
+        package, draft = self.package, output.draft
+        ios = self.request.options.ios
+        units = str(contents.verdict.compute_units)
+        contents.render(
+            "Package.swift.j2",
+            draft / contents.manifest,
+            macos=OLDEST_MACOS[ios],
+            runs_on_ios_15=ios == 15,
+            uses_swift_transformers=exported.uses_swift_transformers(
+                output.folder / contents.manifest
+            ),
+        )
+        longest_call = Run("measured", self.request, length=contents.longest)
+        contents.render(
+            "Predictor.swift.j2",
+            draft / "Predictor.swift",
+            layout=swift.package_layout(package.layout),
+            answer=self._in_worker(_recorded_answer),
+            digest=folders.digest(package.path)[:16],
+            compute_units=swift.COMPUTE_UNITS[units],
+            needs_ios_16=units == "CPU_AND_NE" and ios == 15,
+            reading=kit.reading_label(longest_call, units),
+        )
+        swift.write_nonisolated(draft / "Predictor.swift", draft / STANDALONE)
+        shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
+        contents.render("ExportedText.swift.j2", draft / CODE / "ExportedText.swift")
+
+    def _in_worker(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function` with the package's model and its loader, outside this process."""
+        with self.package.loader(LoadOptions()).prepared() as loader:
+            worker = self.package.format.worker
+            return workers.call(worker, function, self.request.model, loader, *arguments)
 
 
-def _make_room(written: folders.Output, package: Package, has_kotlin: bool) -> dict[str, Any]:
-    """Refuse before any work if a file is in the way. A README or a manifest is gone around."""
-    readme, manifest = (
-        name.replace(".", ".gptlab.") if written.is_the_users(name) else name
-        for name in ("README.md", "Package.swift")
-    )
-    names = [readme, package.path.name, "report.html"]
-    if package.format.has_swift and package.layout.tokens:
-        code = [f"{CODE}/{file.name}" for file in SWIFT_SOURCES.iterdir()]
-        tokenizer_files = ("tokenizer.json", "tokenizer_config.json")
-        names += [manifest, "Predictor.swift", STANDALONE, *code]
-        names += [f"{exported.FOR_SWIFT}/{name}" for name in tokenizer_files]
-    if has_kotlin:
-        names += [KOTLIN, "tokenizer.json"]
-    written.require_room(names)
-    is_switched_on = exported.uses_swift_transformers(written.folder / manifest)
-    return {"readme": readme, "manifest": manifest, "uses_swift_transformers": is_switched_on}
-
-
-def _verified(package: Package) -> Run:
-    (run,) = measure(package).runs
-    if run.error:
-        name = package.path.name
-        raise GptlabError(f"{name} failed its check, so it is not exported. {run.error}")
-    return run
-
-
-def _describe(package: Package, request: Request) -> dict[str, Any]:
-    """What the templates need."""
-    target, inputs = request.options.target, package.layout.inputs
-    checkpoint = request.model.checkpoint
-    longest = request.length if request.shape else UNBOUNDED_LENGTH
-    has_tokenizer = bool(checkpoint and checkpoint.has_tokenizer())
-    return {
-        "origin": checkpoint and cards.origin(checkpoint),
-        "lead": [0],
-        "path": package.path,
-        "size": files.megabytes(files.size_of(package.path)),
-        "options": request.options,
-        "inputs": describe(inputs),
-        "request": request,
-        "example_shapes": shapes_at(inputs, longest),
-        "longest": longest,
-        "library_version": version(package.format.library).partition("+")[0],
-        "ios": target and int(target.removeprefix("iOS")),
-        "has_random_weights": request.has_random_weights,
-        "has_tokenizer": has_tokenizer,
-        "has_kotlin": package.format.has_kotlin and has_tokenizer and request.options.kv_cache,
-    }
-
-
-def _write_swift(package: Package, draft: Path, values: dict[str, Any]) -> None:
-    values["layout"] = swift.package_layout(package.layout)
-    values["answer"] = _ask(package, _recorded_answer)
-    values["digest"] = folders.digest(package.path)[:16]
-    swift.render("Package.swift.j2", draft / values["manifest"], **values)
-    longest_call = Run("measured", package.request, length=values["longest"])
-    values["reading"] = kit.reading_label(longest_call, values["verdict"].compute_units)
-    swift.render("Predictor.swift.j2", draft / "Predictor.swift", **values)
-    swift.write_nonisolated(draft / "Predictor.swift", draft / STANDALONE)
-    shutil.copytree(SWIFT_SOURCES, draft / CODE, copy_function=shutil.copyfile)
-    swift.render("ExportedText.swift.j2", draft / CODE / "ExportedText.swift", **values)
-
-
-def _write_kotlin(package: Package, draft: Path, values: dict[str, Any]) -> None:
-    vocabulary = values["vocabulary"]
-    tokens = vocabulary.tokenizer
-    added = tokens.added_tokens_decoder.values()
-    digests = [folders.digest(path)[:16] for path in (package.path, draft / "tokenizer.json")]
-    swift.render(
-        f"{KOTLIN}.j2",
-        draft / KOTLIN,
-        digest="".join(digests),
-        start_text=tokens.decode(vocabulary.start_tokens),
-        end_texts=[prompts.continuation(tokens, [end], [end]) for end in values["end_tokens"]],
-        control_texts=[token.content for token in added if token.special],
-        **values,
-    )
-
-
-def _ask(package: Package, function: Any, *arguments: Any) -> Any:
-    """Have a worker call `function` with the package's model and its loader."""
-    assert package.request
-    with package.loader(LoadOptions()).prepared() as loader:
-        model = package.request.model
-        return workers.call(package.format.worker, function, model, loader, *arguments)
-
-
-def _sample(model: Model, loader: Loader, suggesting: Suggesting) -> dict[str, Any] | None:
-    """What the package writes and suggests, if it has room for the prompt and is not slow."""
-    if loader.kind.is_slow:
+def _sample(model: Model, loader: Loader, suggesting: Suggesting) -> Sample | None:
+    """There is none if the prompt is too long for the package, or if its runtime is slow."""
+    room = loader.layout.length() - len(prompts.encode(SAMPLE_PROMPT, model.tokenizer())) + 1
+    if room < 1 or loader.kind.is_slow:
         return None
     loaded = Loaded(loader)
-    room = loader.layout.length() - len(prompts.encode(SAMPLE["prompt"], model.tokenizer())) + 1
-    if room < 1:
-        return None
-    continuation = complete(model, loaded, SAMPLE["prompt"], min(room, SAMPLE_TOKENS))
-    offered = suggesting.next_words(model, loaded, SAMPLE["typed"])
-    return SAMPLE | {"continuation": continuation, "words": offered}
+    continuation = complete(model, loaded, SAMPLE_PROMPT, min(room, SAMPLE_TOKENS))
+    words = suggesting.next_words(model, loaded, SAMPLE_TYPED)
+    return Sample(SAMPLE_PROMPT, continuation, SAMPLE_TYPED, words)
 
 
 def _recorded_answer(model: Model, loader: Loader) -> dict[str, list[Any]]:
-    """The fields of Swift's `RecordedAnswer`."""
+    """The fields of Swift's `RecordedAnswer`, which the package must repeat on the phone."""
     ids = prompts.sample(model, min(CHECKED_TOKENS, loader.layout.length()))
     logits = Session(loader.load(), loader.layout).logits(ids, len(ids) - 1)[-1].astype(float)
     ranked = np.argsort(-logits)

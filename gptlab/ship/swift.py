@@ -11,6 +11,12 @@ from gptlab.spec import Buckets, Layout, Range
 
 HERE = Path(__file__).parent
 TYPE = re.compile(r"^( *)((?:public |private |final )*(?:struct|class|enum|extension) )", re.M)
+COMPUTE_UNITS = {
+    "ALL": ".all",
+    "CPU_ONLY": ".cpuOnly",
+    "CPU_AND_GPU": ".cpuAndGPU",
+    "CPU_AND_NE": ".cpuAndNeuralEngine",
+}
 TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader([HERE / "templates", HERE.parent / "formats"]),
     undefined=jinja2.StrictUndefined,

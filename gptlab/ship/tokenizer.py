@@ -1,7 +1,9 @@
-"""The tokenizer's files in an exported folder, which are run against transformers as they are."""
+"""Writes the tokenizer's files into an exported folder, and checks them against transformers."""
 
 import json
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,52 +28,115 @@ SENTENCEPIECE = {"model": {"type": "the SentencePiece library"}}
 SWIFT_TRANSFORMERS_CLASSES = {"Unigram": "XLMRobertaTokenizer", "WordPiece": "BertTokenizer"}
 
 
-def write(model: Model, format: Format, draft: Path) -> dict[str, Any]:
-    """Write and check the files, and return what the templates say of them."""
-    tokenizer = model.tokenizer()
+@dataclass
+class ShippedTokenizer:
+    """What the README, the Swift and the Kotlin need to know. The defaults mean no tokenizer."""
+
+    exists: bool = False
+    differences: Sequence[str] = ()  # the kinds of text for which it gives other ids
+    start_tokens: Sequence[int] = ()
+    end_tokens: Sequence[int] = ()
+    control_tokens: Sequence[int] = ()
+    # The same three, for Android's runner, which takes text.
+    start_text: str = ""
+    end_texts: Sequence[str] = ()
+    control_texts: Sequence[str] = ()
+    # The chat template.
+    has_template: bool = False
+    joints: dict[str, str] = field(default_factory=dict)
+    has_date: bool = False
+    trimmed_roles: Sequence[str] = ()
+    # These are only for Swift.
+    kind: str | None = None  # a key of `fit/tokenizers.toml`
+    uncovered: str | None = None  # the part of it that the built-in tokenizer lacks
+    lead: Sequence[int] = (0,)  # the tokens before a keyboard's text
+
+    @property
+    def has_adapter(self) -> bool:
+        return self.kind == "swift-transformers"
+
+    @property
+    def swift_argument(self) -> str:
+        """What the README passes to `TextPredictor`."""
+        if self.has_adapter:
+            return "tokenizer: try await TransformersTokenizer()"
+        return "tokenizer: YourTokenizer()" if self.uncovered else ""
+
+    @property
+    def takes_question(self) -> bool:
+        """Whether a chat can start with the user's message."""
+        return "start user" in self.joints
+
+
+def write_tokenizer(
+    model: Model, format: Format, suggesting: Suggesting, draft: Path
+) -> ShippedTokenizer:
     vocabulary = prompts.require_tokenizer(model, vocabulary_of(model))
+    tokenizer = model.tokenizer()
     folder = draft / FOR_SWIFT if format.has_swift else draft
     tokenizer.save_pretrained(folder)
+    ends = prompts.end_tokens(model, tokenizer)
+    added = tokenizer.added_tokens_decoder.values()
+    shipped = ShippedTokenizer(
+        exists=True,
+        start_tokens=vocabulary.start_tokens,
+        end_tokens=ends,
+        control_tokens=tokenizer.all_special_ids,
+        start_text=tokenizer.decode(vocabulary.start_tokens),
+        end_texts=[prompts.continuation(tokenizer, [end], [end]) for end in ends],
+        control_texts=[token.content for token in added if token.special],
+        has_template=bool(tokenizer.chat_template),
+        joints=chat.joints(tokenizer),
+        has_date=chat.has_date(tokenizer),
+        trimmed_roles=chat.trimmed_roles(tokenizer),
+    )
+    if format.has_swift:
+        shipped.lead = vocabulary.lead(suggesting.start)
+        _write_for_swift(shipped, vocabulary, folder)
+        _write_word_search(vocabulary, suggesting, draft)
+    shipped.differences = _differences(model, tokenizer, format, folder)
+    return shipped
+
+
+def _differences(model: Model, tokenizer: Any, format: Format, folder: Path) -> list[str]:
+    """Run the written files, and name the kinds of unusual text that they get wrong.
+
+    Wrong ids for ordinary text are refused.
+    """
     unusual = SAMPLES["unusual"] | {"control tokens": " a ".join(tokenizer.all_special_tokens[:8])}
     texts = [*SAMPLES["ordinary"], *unusual.values()]
-    found = _write_for_swift(vocabulary, folder) if format.has_swift else {}
-    shipped = []
+    results = []
     if (folder / BPE_FILE).exists():
-        shipped = [each.ids for each in bpe.read(folder / BPE_FILE).encode_batch(texts)]
+        results = [each.ids for each in bpe.read(folder / BPE_FILE).encode_batch(texts)]
     elif not format.has_swift:
-        shipped = format.run_tokenizer(folder / "tokenizer.json", texts)
-    pairs = zip(texts, shipped, strict=False)
+        results = format.run_tokenizer(folder / "tokenizer.json", texts)
+    pairs = zip(texts, results, strict=False)
     wrong = [text for text, ids in pairs if ids != prompts.tokenize(text, tokenizer)]
-    for text in filter(wrong.__contains__, SAMPLES["ordinary"]):
+    for text in SAMPLES["ordinary"]:
+        if text not in wrong:
+            continue
         if prompts.continuation(tokenizer, [], prompts.tokenize(text, tokenizer)).strip() == text:
-            what = f"For {format.platform}, the tokenizer of {model} gives wrong ids for {text!r}"
-            raise GptlabError(f"{what}. {TOKENIZER_REMEDY}")
+            raise GptlabError(
+                f"For {format.platform}, the tokenizer of {model} gives wrong ids for {text!r}. "
+                f"{TOKENIZER_REMEDY}"
+            )
         unusual["characters that have no token"] = text
-    return found | {
-        "differences": [name for name, text in unusual.items() if text in wrong],
-        "vocabulary": vocabulary,
-        "end_tokens": prompts.end_tokens(model, tokenizer),
-        "joints": chat.joints(tokenizer),
-        "has_date": chat.has_date(tokenizer),
-        "trimmed_roles": chat.trimmed_roles(tokenizer),
-    }
+    return [name for name, text in unusual.items() if text in wrong]
 
 
-def write_search(
-    vocabulary: Vocabulary, suggesting: Suggesting, language: str | None, draft: Path
-) -> None:
-    """Write the tables of Swift's `WordSearch`. `language` is that of the lexicon's dictionary."""
-    folder, words = draft / FOR_SWIFT, suggesting.words
+def _write_word_search(vocabulary: Vocabulary, suggesting: Suggesting, draft: Path) -> None:
+    """Write the tables of Swift's `WordSearch`."""
+    folder = draft / FOR_SWIFT
     pieces = zip(vocabulary.pieces.keys, vocabulary.pieces.tokens, strict=True)
     tables = string_table("pieces", pieces) | suggesting.blocking.tables()
     (folder / "pieces.safetensors").write_bytes(save(tables))
-    if words:
-        (draft / LEXICON).write_bytes(save(words.arrays(vocabulary)))
-    if language:
+    if suggesting.words:
+        (draft / LEXICON).write_bytes(save(suggesting.words.arrays(vocabulary)))
+    if suggesting.language:
         (folder / "DICTIONARY_LICENSE.txt").write_text(dictionary.licence(), encoding="utf-8")
 
 
-def _write_for_swift(vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:
+def _write_for_swift(shipped: ShippedTokenizer, vocabulary: Vocabulary, folder: Path) -> None:
     """Add the BPE that Swift maps, and mend the files for swift-transformers."""
     has_file = (folder / "tokenizer.json").exists()  # some have only their own library's file
     saved = json.loads((folder / "tokenizer.json").read_bytes()) if has_file else SENTENCEPIECE
@@ -80,12 +145,14 @@ def _write_for_swift(vocabulary: Vocabulary, folder: Path) -> dict[str, Any]:
     config["clean_up_tokenization_spaces"] = False  # which would lose characters while streaming
     config["tokenizer_class"] = SWIFT_TRANSFORMERS_CLASSES.get(kind, config["tokenizer_class"])
     (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2))
-    used = bpe.swift_tokenizer(saved)
-    has_adapter = used != "unknown"
-    if uncovered := bpe.uncovered(saved):
-        remedy = "use TransformersTokenizer" if has_adapter else "implement TextTokenizer"
-        what = f"The exported Swift's tokenizer lacks {uncovered}, which this model uses"
-        warnings.warn(f"{what}: {remedy}, as the folder's README shows.", stacklevel=5)
+    shipped.kind = bpe.swift_tokenizer(saved)
+    shipped.uncovered = bpe.uncovered(saved)
+    if shipped.uncovered:
+        remedy = "use TransformersTokenizer" if shipped.has_adapter else "implement TextTokenizer"
+        warnings.warn(
+            f"The exported Swift's tokenizer lacks {shipped.uncovered}, which this model uses: "
+            f"{remedy}, as the folder's README shows.",
+            stacklevel=7,
+        )
     else:
         bpe.write(vocabulary.tokenizer.backend_tokenizer, folder / BPE_FILE)
-    return {"uncovered": uncovered, "has_adapter": has_adapter, "tokenizer": used}

@@ -120,14 +120,18 @@ class Layout(Convention):
         checked: list[int] = InputSpec("ids", (None,), "int32").coerce(ids).tolist()
         size = self.vocab_size or 2**31
         if outside := [token for token in checked if not 0 <= token < size]:
-            what = f"The id {outside[0]} is outside the vocabulary, 0 to {size - 1}"
-            raise GptlabError(f"{what}: use the tokenizer that belongs to this model.")
+            raise GptlabError(
+                f"The id {outside[0]} is outside the vocabulary, 0 to {size - 1}: "
+                "use the tokenizer that belongs to this model."
+            )
         return checked
 
     def require_vocabulary(self, model: Model) -> None:
         if self.vocab_size not in (None, model.vocab_size):
-            what = f"The package has a vocabulary of {self.vocab_size:,}, not {model.vocab_size:,}"
-            raise GptlabError(f"{what}: pass the model that it was converted from.")
+            raise GptlabError(
+                f"The package has a vocabulary of {self.vocab_size:,}, not {model.vocab_size:,}: "
+                "pass the model that it was converted from."
+            )
 
     def check(self, inputs: Mapping[str, Any]) -> tuple[str, Arrays]:
         """Return the first function that takes `inputs`, and the inputs in the types it wants."""

@@ -29,7 +29,7 @@ class Recipe:
             return None
         functions = len(shape.lengths) if isinstance(shape, Buckets) else 1
         return cls(
-            int(options.target.removeprefix("iOS")),
+            options.ios,
             options.precision,
             options.weights,
             shape,

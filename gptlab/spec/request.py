@@ -49,8 +49,10 @@ class Module(Struct, frozen=True, tag=True):
     def of(cls, model: Any, inputs: Sequence[InputSpec] | None) -> "Module":
         specs = tuple(inputs) if isinstance(inputs, list | tuple) else ()
         if not specs or not all(isinstance(spec, InputSpec) for spec in specs):
-            example = 'inputs=[InputSpec("ids", (1, Range(1, 64)), "int32")]'
-            raise GptlabError(f"Pass a model and a shape, or a module or its file and {example}.")
+            raise GptlabError(
+                'Pass a model and a shape, or a module or its file and inputs=[InputSpec("ids", '
+                '(1, Range(1, 64)), "int32")].'
+            )
         if len({spec.name for spec in specs}) < len(specs):
             raise GptlabError("Two inputs have the same name: give each its own.")
         torch = sys.modules.get("torch")
@@ -114,6 +116,11 @@ class Options(Struct, frozen=True, kw_only=True):
     print_shapes: bool = False
     graph: str | None = None  # gptlab's own forward function, or a trace of transformers' model
     calibration: str | None = None  # a digest of the user's text
+
+    @property
+    def ios(self) -> int:
+        """The target as a number, or 0 if the format has no target."""
+        return int(self.target.removeprefix("iOS")) if self.target else 0
 
 
 OPTIONS = Options.__struct_fields__

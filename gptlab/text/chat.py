@@ -22,8 +22,10 @@ def render(messages: Messages, tokenizer: Any) -> str:
     """The text that the model reads, up to where its answer starts."""
     for message in messages:
         if not (isinstance(message, Mapping) and {"role", "content"} <= message.keys()):
-            example = '{"role": "user", "content": "Hello"}'
-            raise GptlabError(f"Each message must be like {example}, not {message!r:.80}.")
+            raise GptlabError(
+                'Each message must be like {"role": "user", "content": '
+                f'"Hello"}}, not {message!r:.80}.'
+            )
     if not tokenizer.chat_template:
         raise GptlabError("This model has no chat template: pass text, or use an instruct model.")
     with refusing(Exception, "The model's chat template refuses these messages"):
@@ -51,8 +53,9 @@ def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> li
     else:
         which = "the system message and the last one" if system else "the last message"
         remedy = f"convert a longer shape, or shorten {which}"
-    what = f"A chat of {len(ids):,} tokens and {count:,} new ones do not fit in {longest:,}"
-    raise GptlabError(f"{what}: {remedy}.")
+    raise GptlabError(
+        f"A chat of {len(ids):,} tokens and {count:,} new ones do not fit in {longest:,}: {remedy}."
+    )
 
 
 def has_date(tokenizer: Any) -> bool:

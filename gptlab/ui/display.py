@@ -5,7 +5,7 @@ Python makes plain records, and the macros in `templates/` turn them into escape
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -24,15 +24,15 @@ TEMPLATES = jinja2.Environment(
 TEMPLATES.filters["percent"] = lambda share: f"{100 * share:.3g}%"
 
 
-def render(macro: str, *records: Any, **named: Any) -> str:
+def render(macro: str, *records: Any) -> str:
     """Call a macro such as "studies.answer", which is `answer` in `studies.html.j2`."""
     file, name = macro.split(".")
-    markup = getattr(TEMPLATES.get_template(f"{file}.html.j2").module, name)(*records, **named)
+    markup = getattr(TEMPLATES.get_template(f"{file}.html.j2").module, name)(*records)
     return TEMPLATES.get_template("block.html.j2").render(markup=markup)
 
 
-def block(macro: str, *records: Any, **named: Any) -> Bundle:
-    return {"text/html": render(macro, *records, **named), "text/plain": ""}
+def block(macro: str, *records: Any) -> Bundle:
+    return {"text/html": render(macro, *records), "text/plain": ""}
 
 
 def private(bundle: Bundle, instead: Bundle) -> Bundle:
@@ -40,16 +40,30 @@ def private(bundle: Bundle, instead: Bundle) -> Bundle:
     return bundle if bundle == instead else bundle | {SHARED: instead}
 
 
-def table(frame: pd.DataFrame) -> dict[str, Any]:
-    """Return the record for the `table` macro, with no empty columns and no needless digits."""
+class Cell(NamedTuple):
+    text: str
+    align: str
+
+    @property
+    def is_long(self) -> bool:
+        """A long text gets room to wrap, and a short one stays on one line."""
+        return len(self.text) > 24
+
+
+class Table(NamedTuple):
+    headings: list[Cell]
+    rows: list[list[Cell]]
+    left_out: int  # rows
+
+
+def table(frame: pd.DataFrame, verbatim: bool = False) -> Table:
+    """Drop empty columns and needless digits. Headings lose their underscores unless `verbatim`."""
     known = frame.dropna(axis=1, how="all")
     shown = known.head(MOST_ROWS).astype(object).map(_cell, na_action="ignore").fillna("")
-    return {
-        "headings": list(known.columns),
-        "rows": shown.to_numpy().tolist(),
-        "is_number": list(map(pd.api.types.is_numeric_dtype, known.dtypes)),
-        "left_out": len(known) - len(shown),
-    }
+    aligns = ["right" if pd.api.types.is_numeric_dtype(kind) else "left" for kind in known.dtypes]
+    headings = [name if verbatim else name.replace("_", " ") for name in known.columns]
+    rows = [list(map(Cell, texts, aligns)) for texts in shown.to_numpy()]
+    return Table(list(map(Cell, headings, aligns)), rows, len(known) - len(shown))
 
 
 def _cell(value: Any) -> str:

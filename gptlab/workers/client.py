@@ -150,8 +150,10 @@ class _Worker:
             if not self.pid and self.server.poll() is not None:
                 raise EOFError  # the channel cannot report this while both its ends are open here
             if time.monotonic() > deadline:
-                what = f"The worker gave no answer for {timeout:g} s and was ended"
-                raise GptlabError(f"{what}. If it needs longer, raise GPTLAB_TIMEOUT, in seconds.")
+                raise GptlabError(
+                    f"The worker gave no answer for {timeout:g} s and was ended. "
+                    "If it needs longer, raise GPTLAB_TIMEOUT, in seconds."
+                )
             self.channel.poll(watcher.interval)
         kind, value = self.channel.recv()
         if kind == "died":

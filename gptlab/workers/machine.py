@@ -30,8 +30,10 @@ def memory() -> int:
 
 def require_room(needed: int, what: str) -> None:
     if needed > memory():
-        sizes = f"needs about {needed / MB:,.0f} MB and this machine has {memory() / MB:,.0f} MB"
-        raise GptlabError(f"{what} {sizes}: choose a smaller model or length, or a larger machine.")
+        raise GptlabError(
+            f"{what} needs about {needed / MB:,.0f} MB and this machine has {memory() / MB:,.0f} "
+            "MB: choose a smaller model or length, or a larger machine."
+        )
 
 
 def side_by_side(

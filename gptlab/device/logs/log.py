@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from gptlab import cache, files, views
+from gptlab import cache, files
 from gptlab.device.logs import formats, frames, words
 from gptlab.device.logs.diagnosis import Diagnosis
 from gptlab.device.logs.known import load_rules
@@ -89,10 +89,14 @@ class Log:
 
     def viewer(self, study: Study | None = None) -> Any:
         """Return a widget that filters this log, and takes other logs or readings for `study`."""
-        return views.logs.LogViewer(self, study)
+        from gptlab.ui.pages.logs import LogViewer
+
+        return LogViewer(self, study)
 
     def _ipython_display_(self) -> None:
-        views.display.show(views.logs.page(self))
+        from gptlab.ui.pages.logs import show_log
+
+        show_log(self)
 
 
 def read_log(

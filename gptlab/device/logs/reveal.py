@@ -4,8 +4,6 @@ import plistlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gptlab import views
-
 SHOW = {"Enable-Private-Data": True}
 PROFILE_WARNING = (
     "Remove this profile when you are done: until then, every app's private data reaches the "
@@ -65,7 +63,9 @@ class Reveal:
         return "\n".join(lines) or NOTHING
 
     def _repr_html_(self) -> str:
-        return views.display.render("logs.reveal", self.steps, NOTHING)
+        from gptlab.ui.display import render
+
+        return render("logs.reveal", self.steps, NOTHING)
 
 
 def reveal(subsystems: list[str], atos: str | None, platform: str | None) -> Reveal:

@@ -61,8 +61,10 @@ def _read(sheets: list[Sheet]) -> list[Run]:
             if table.unread_rows and not table.rows:
                 unread.append(f"under row {table.header.first.row}{place}")
     if not runs:
-        what = 'It has no row under a header with "shape" and a figure such as "peak"'
-        raise GptlabError(f'{what}. A shape is like "64" or "range 1-64".')
+        raise GptlabError(
+            'It has no row under a header with "shape" and a figure such as "peak". '
+            'A shape is like "64" or "range 1-64".'
+        )
     notes = [f"No readings were found {listed(unread)}."] if unread else []
     return [_with_notes(run, *notes) for run in runs]
 

@@ -92,8 +92,10 @@ def read_sheets(path: Path) -> list[Sheet]:
 
 def require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
-        remedy = "use a part of it, or split it and add the studies"
-        raise GptlabError(f"It has {count:,} {what}, over the limit of {limit:,}: {remedy}.")
+        raise GptlabError(
+            f"It has {count:,} {what}, over the limit of {limit:,}: "
+            "use a part of it, or split it and add the studies."
+        )
 
 
 def _text_rows(text: str, separator: str) -> Iterator[SheetRow]:

@@ -14,6 +14,8 @@ INTERPRETER = RuntimeKind(
     "coreai",
     "gptlab.formats.coreai.runtime:CoreAIRuntime",
     "Apple's Core AI interpreter on this machine, which is neither Core ML nor a phone",
+    "The coreai figures are from Apple's Core AI interpreter on this machine, "
+    "which is neither Core ML nor a phone. Its load includes compiling the model.",
     is_stand_in=True,
     maps_weights=True,
     may_abort=True,
@@ -63,3 +65,17 @@ class CoreAI(Format):
             if is_used:
                 raise GptlabError(f'Core AI has no {feature} in gptlab: use format="coreml".')
         return request.with_options(graph="own")
+
+    def readme_values(self, request: Request) -> dict[str, object]:
+        options, decoder = request.options, request.language_model.decoder
+        layout = self.layout(request)
+        scalar = "Float16" if options.precision == "fp16" else "Float"
+        gives_one_row = layout.gives_last_row or options.kv_cache
+        return {
+            "scalar": scalar,
+            "logit": "Float" if decoder.offset_logits else scalar,
+            "layout": layout,
+            "cache_shape": decoder.cache_shape(layout.context),
+            "shortest": min(request.shape.lengths) if request.shape else 1,
+            "first_logit": "0" if gives_one_row else "(ids.count - 1) * vocabulary",
+        }

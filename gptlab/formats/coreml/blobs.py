@@ -61,8 +61,10 @@ class WeightFiles:
             is_whole = sentinel == SENTINEL and size == constant.nbytes and start % 8 == 0
             if is_whole and start + size <= len(data):
                 return memoryview(data)[start : start + size]
-        what = f"{file} is cut short or corrupt, at offset {offset:,}"
-        raise GptlabError(f"{what}: copy or convert the package again.")
+        raise GptlabError(
+            f"{file} is cut short or corrupt, at offset {offset:,}: "
+            "copy or convert the package again."
+        )
 
     def _map(self, file: Path) -> mmap.mmap:
         if file not in self._maps:

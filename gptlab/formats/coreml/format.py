@@ -10,7 +10,7 @@ from typing import Any
 from gptlab.errors import Findings, GptlabError
 from gptlab.formats.base import LAST, Choice, Format, LoadOptions, RuntimeKind
 from gptlab.formats.coreml import reader
-from gptlab.formats.coreml.audit import RULES, audit_program
+from gptlab.formats.coreml.audit import neural_engine
 from gptlab.formats.package import Loader, Package
 from gptlab.graph import Function, Plan, Program
 from gptlab.graph.estimate import Estimate, estimate_forward
@@ -24,6 +24,9 @@ PORTABLE = RuntimeKind(
     "portable",
     "gptlab.formats.coreml.portable:PortableRuntime",
     "the portable runtime, which is not Core ML",
+    "These figures are from gptlab's portable runtime, and are not Core ML's. It reads weights "
+    "straight from their file, so they count as mapped and not as footprint. It prepares nothing "
+    "at load, so it cannot show a spike.",
     is_stand_in=True,
     maps_weights=True,
 )
@@ -68,7 +71,8 @@ class CoreMLPackage(Package):
 
     @property
     def program(self) -> Program:
-        return replace(self.parsed[0], layout=self.layout, request=self.request)
+        program, _ = self.parsed
+        return replace(program, layout=self.layout, request=self.request)
 
     def read(self) -> tuple[Layout, Stamp | None]:
         program, stamp = self.parsed
@@ -104,15 +108,18 @@ class CoreMLPackage(Package):
             return replace(resting, unknown=f"its activations ({str(refusal).rstrip('.')})")
 
     def audit(self) -> Findings:
-        return audit_program(self.program)
+        from gptlab.formats.coreml.audit import rules
+
+        return rules.ALL.apply(self.program)
 
     def remark(self) -> str:
-        rules = [rule for rule in RULES if rule.matters]  # which read no weights
-        codes = ", ".join(finding.code for finding in audit_program(self.program, rules))
+        codes = ", ".join(finding.code for finding in neural_engine.MAJOR.apply(self.program))
         if not codes:
             return "The audit finds nothing that is known to keep it off the Neural Engine."
-        what = "These findings are likely to keep parts of it off the Neural Engine"
-        return f"{what}: {codes}. gl.audit explains each."
+        return (
+            f"These findings are likely to keep parts of it off the Neural Engine: {codes}. "
+            "gl.audit explains each."
+        )
 
     def match_weights(self, model: Model | Module) -> Any:
         from gptlab.formats.coreml import stored_weights
@@ -160,8 +167,10 @@ class CoreML(Format):
         super().settle(request)
         oldest, feature = max([(TARGETS[0], ""), *self._later_features(request)])
         if options.target and options.target < oldest:
-            remedy = f'the oldest that works is target="{oldest}"'
-            raise GptlabError(f"{feature} cannot target {options.target}: {remedy}.")
+            raise GptlabError(
+                f"{feature} cannot target {options.target}: "
+                f'the oldest that works is target="{oldest}".'
+            )
         return request.with_options(target=options.target or oldest)
 
     def _later_features(self, request: Request) -> Iterator[tuple[str, str]]:
@@ -226,8 +235,10 @@ class CoreML(Format):
             options = replace(options, runtime=NATIVE.name)
         kind = super().runtime_for(options)
         if kind is NATIVE and not on_macos():
-            remedy = 'runtime="portable" runs the same package, with memory figures of its own'
-            raise GptlabError(f"Core ML runs only on macOS. Here, {remedy}.")
+            raise GptlabError(
+                "Core ML runs only on macOS. "
+                'Here, runtime="portable" runs the same package, with memory figures of its own.'
+            )
         if options.compute_units == "CPU_AND_NE":
             require_macos(13, 'compute_units="CPU_AND_NE"')
         if options.reshape_hint:

@@ -108,8 +108,10 @@ def _results(op: Op, values: dict[str, Any]) -> dict[str, torch.Tensor]:
     if all(var.fixed is not None for var in op.outputs):
         results = {var.name: _shape_only(var.dtype, var.fixed or ()) for var in op.outputs}
     elif missing:
-        reason = f"the file does not declare its shape, and gptlab lacks the op {missing[0]}"
-        raise GptlabError(f"Cannot plan {op.name}: {reason}. Plan a static conversion instead.")
+        raise GptlabError(
+            f"Cannot plan {op.name}: the file does not declare its shape, "
+            f"and gptlab lacks the op {missing[0]}. Plan a static conversion instead."
+        )
     else:
         with torch.device("meta"):
             results = ops.Call(op, {}, shapes_only=True)(values)

@@ -25,8 +25,10 @@ class PortableRuntime(Runtime):
         functions = {name: program.functions[name] for name in names}
         every_op = (op for each in functions.values() for op in each.compressed + each.ops)
         if missing := ops.unsupported(every_op):
-            what = f"The portable runtime lacks {', '.join(missing)} for {loader.package.path.name}"
-            raise GptlabError(f'{what}. On a Mac, runtime="coreml" runs it.')
+            raise GptlabError(
+                f"The portable runtime lacks {', '.join(missing)} for {loader.package.path.name}. "
+                'On a Mac, runtime="coreml" runs it.'
+            )
         self.weights = WeightFiles()
         self.functions = {name: _Prepared(each, self.weights) for name, each in functions.items()}
         self.declared_states = program.states(names)

@@ -16,7 +16,7 @@ from typing import Any
 
 from gptlab import files
 from gptlab.errors import GptlabError, refusing
-from gptlab.graph.program import BITS, Constant, Function, Op, Program, Var, read_by
+from gptlab.graph.program import BITS, Blob, Constant, Function, Op, Program, Var, read_by
 from gptlab.spec import LOGITS, Enumerated, Layout, Range, stamps
 from gptlab.spec.inputs import Dimension, InputSpec
 
@@ -186,7 +186,7 @@ class _FunctionReader:
         if message.HasField("blobFileValue"):
             blob = message.blobFileValue
             file = self.model_folder / blob.fileName.removeprefix("@model_path/")
-            return replace(constant, blob=(inside(self.package, file), blob.offset))
+            return replace(constant, blob=Blob(inside(self.package, file), blob.offset))
         if message.immediateValue.HasField("list"):  # a classifier's labels
             return constant
         tensor = message.immediateValue.tensor
@@ -281,8 +281,10 @@ def open_model(path: Path) -> tuple[Path, Any]:
     for stage in stages(model):
         if (kind := str(stage.WhichOneof("Type"))) != "mlProgram":
             what = "an old neural-network model" if kind.startswith("neural") else f"a {kind} model"
-            what = f"{path} {'is' if stage is model else 'holds'} {what}, not an ML program"
-            raise GptlabError(f'{what}: convert it again with convert_to="mlprogram".')
+            raise GptlabError(
+                f"{path} {'is' if stage is model else 'holds'} {what}, not an ML program: "
+                'convert it again with convert_to="mlprogram".'
+            )
     return file, model
 
 

@@ -181,6 +181,9 @@ class ExecuTorch(Format):
         (cached,) = super().choices(length)
         return [Choice(cached.shape, cached.options | {"weights": "int8"})]
 
+    def readme_values(self, request: Request) -> dict[str, object]:
+        return {"has_4_bits": request.options.weights == "int4"}
+
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The runner's tokenizer is C++ and may abort, so it gets a worker of its own."""
         what = "ExecuTorch cannot load the tokenizer"

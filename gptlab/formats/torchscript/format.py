@@ -27,8 +27,10 @@ class TorchScriptPackage(Package):
                         return stamps.read_header(archive.open(name).read(files.MB))
         except (OSError, ValueError, RuntimeError, BadZipFile, zlib.error):
             raise self.damaged() from None
-        remedy = 'pass it to convert, with inputs=[InputSpec(...)] and format="torchscript"'
-        raise GptlabError(f"{self.path} does not say what inputs it takes: {remedy}.")
+        raise GptlabError(
+            f"{self.path} does not say what inputs it takes: "
+            'pass it to convert, with inputs=[InputSpec(...)] and format="torchscript".'
+        )
 
     def need(self, function: str | None = None) -> Need:
         with ZipFile(self.path) as archive:

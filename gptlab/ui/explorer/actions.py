@@ -26,12 +26,12 @@ from gptlab.text import prompts
 from gptlab.ui.explorer import own
 from gptlab.ui.explorer.background import Background
 from gptlab.ui.explorer.fields import IDS
-from gptlab.ui.explorer.form import PRESETS, Form
+from gptlab.ui.explorer.form import Form
 from gptlab.ui.explorer.kept import Kept
+from gptlab.ui.explorer.presets import DISTILGPT2
 
 STAGES = 3  # A run is converted, measured and verified.
 CANDIDATES = 5  # Advice usually tries this many packages.
-TRAINED_GPT2 = next(model for model in PRESETS if model.checkpoint and model.FAMILY == "GPT-2")
 
 
 class Actions:
@@ -134,7 +134,7 @@ class Actions:
         return self.background.start(job, STAGES * len(listed))
 
     def run_trained(self) -> None:
-        self.form.start_from(TRAINED_GPT2)
+        self.form.start_from(DISTILGPT2)
         self.run()
 
     def _forms_run(self, shapes: Sequence[Shape]) -> partial[str]:
@@ -199,8 +199,10 @@ class Actions:
         path = files.absolute(source)
         found = list(own.found_in(path)) if path.exists() else []
         if path.exists() and not found and path.suffix != ".json":
-            kinds = f"a folder with config.json, or a file that ends in {', '.join(own.SUFFIXES)}"
-            raise GptlabError(f"{path.name} is no checkpoint, package or sheet: add {kinds}.")
+            raise GptlabError(
+                f"{path.name} is no checkpoint, package or sheet: "
+                f"add a folder with config.json, or a file that ends in {', '.join(own.SUFFIXES)}."
+            )
         # A package is checked against its checkpoint, so that goes first.
         found.sort(key=lambda item: item.suffix.lower() in own.SUFFIXES)
         sources = [str(item) for item in found] or [os.fspath(source)]

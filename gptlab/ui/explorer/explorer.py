@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from gptlab.ui.explorer.panels import Panels, export_panel, own_panel
 from gptlab.ui.live import Live, Slot, fill
 from gptlab.ui.pages import studies
 from gptlab.ui.pages.needs import Meter, Row
+from gptlab.ui.pages.next_token import NextToken
 from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import drawn
 
@@ -188,7 +190,8 @@ class Explorer(Live):
         if meter:
             for change in meter.found.changes:
                 actions[change.label] = partial(self._actions.apply, change, meter.found)
-        self._verdict.show(render("explorer.answer", meter, form, problem), actions)
+        request = meter and meter.found.subject.language_request
+        self._verdict.show(render("explorer.answer", meter, request, form, problem), actions)
         self._run.disabled = bool(problem and not form.package)
         can_advise = self._budget.asked and form.format.is_advised and not form.package
         self._suggest.disabled = self._run.disabled or not can_advise
@@ -203,7 +206,7 @@ class Explorer(Live):
             focus = next(reversed(chosen or runs), None)
             self._show_grid()
             self._show_runs(focus if matching else None)
-            markup = render("explorer.logits", focus, bool(matching))
+            markup = render("explorer.logits", focus, NextToken.of(focus), bool(matching))
             self._logits.show(markup, {"trained": self._actions.run_trained})
             if self._drawn != (self._kept.runs, focus):
                 self._drawn = list(self._kept.runs), focus
@@ -232,15 +235,16 @@ class Explorer(Live):
         kept = self._kept
         self._rows = studies.rows(kept.runs, self._actions.evidence(), self._budget)
         actions: dict[str, Action] = {"clear": partial(kept.remove, kept.runs), "undo": kept.undo}
-        styles = {}
         for run in kept.runs:
             actions[f"show {run.number}"] = partial(self._actions.show, run)
             actions[f"remove {run.number}"] = partial(kept.remove, [run])
-            styles[run.number] = memory.line_style(run.number or 0)
+        rows = [
+            replace(row, line=memory.line_style(run.number or 0), is_chosen=run == chosen)
+            for row, run in zip(self._rows, kept.runs, strict=True)
+        ]
         titles = {run.title for run in kept.runs if run.title}
         only_model = titles.pop() if len(titles) == 1 else ""  # or else each row names its own
-        shown = self._rows, only_model, styles, chosen and chosen.number, kept.removed
-        self._runs.show(render("explorer.runs", *shown), actions)
+        self._runs.show(render("explorer.runs", rows, only_model, kept.removed), actions)
 
     def _show_plots(self, focus: Run | None) -> None:
         runs = [run for run in self._kept.runs if run.curve][-studies.MOST_DRAWN :]

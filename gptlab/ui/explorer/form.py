@@ -10,7 +10,6 @@ import msgspec
 from traitlets import TraitError
 
 from gptlab.errors import GptlabError
-from gptlab.files import read_table
 from gptlab.fit.budget import NAMES, Budget
 from gptlab.formats import DEFAULT, FORMAT_OF_RUNTIME, FORMATS, Format, make_request
 from gptlab.measurement.identity import FILLED_IN
@@ -22,10 +21,9 @@ from gptlab.ui.explorer import sizes
 from gptlab.ui.explorer.controls import offer
 from gptlab.ui.explorer.fields import CHUNKS, RUNNABLE, WEIGHTS, make_fields
 from gptlab.ui.explorer.layout import Layout
+from gptlab.ui.explorer.presets import PRESETS, SMALL_GPT2
 from gptlab.ui.explorer.typed import app_share, one_number, whole_numbers
 
-PRESETS = msgspec.convert(read_table("ui/explorer/presets.toml")["model"], list[AnyFamily])
-POSTS_MODEL = PRESETS[0]  # the readings in `post_readings.csv` are of this one
 HEADS = ("n_head", "n_kv_head")
 SIZES = ("n_embd", "n_layer", "vocab_size", *HEADS)
 # Where two of these do not go together, the later one gives way.
@@ -49,11 +47,11 @@ class Form:
         self._wordless: set[str] = set()  # the checkpoints that have no tokenizer
         self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
         self._set_aside: dict[str, dict[str, Any]] = {}  # the options for each platform
-        self.base: Model = POSTS_MODEL
+        self.base: Model = SMALL_GPT2
         self.layout = Layout(fields)
         fields["length"].value = 64
         fields["runtime"].value = _runtime_of(DEFAULT)
-        for model in [*PRESETS, POSTS_MODEL]:
+        for model in [*PRESETS, SMALL_GPT2]:
             self.start_from(model)
         for name, field in fields.items():
             field.observe(lambda _, name=name: self._on_change(name), "value")

@@ -42,17 +42,25 @@ class Cell:
 @dataclass(frozen=True)
 class Grid:
     is_of_sizes: bool  # or else of compressions and lengths
-    rows: list[str]
-    columns: list[str]
-    cells: dict[tuple[str, str], Cell]  # what cannot be converted has none
+    cells: dict[tuple[str, str], Cell]  # by row and column. What cannot be converted has none
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for _, column in self.cells))
+
+    @property
+    def rows(self) -> dict[str, list[Cell | None]]:
+        return {
+            row: [self.cells.get((row, each)) for each in self.columns] for row, _ in self.cells
+        }
 
 
 def what_fits(
     subject: Subject, runs: Sequence[Run], budget: Budget, model_at: Callable[[int, int], Model]
 ) -> Grid:
-    """A trained model's sizes are settled, so its grid is of compressions and lengths.
+    """A trained model's sizes are fixed, so its grid is of compressions and lengths.
 
-    A cell has the best of the way that the controls convert it, and the ways that save memory.
+    Each cell tries the current settings and the usual ways to save memory, and shows the best.
     """
     chosen = subject.request
     assert chosen
@@ -65,9 +73,7 @@ def what_fits(
             best = requests[fits.index(fit)]
             name = f"{row}, {column} {'wide' if is_of_sizes else 'tokens'}"
             cells[row, column] = Cell(name, best, fit, best == chosen)
-    rows = list(dict.fromkeys(row for row, _ in cells))
-    columns = list(dict.fromkeys(column for _, column in cells))
-    return Grid(is_of_sizes, rows, columns, cells)
+    return Grid(is_of_sizes, cells)
 
 
 def _sizes(chosen: Request, model_at: Callable[[int, int], Model]) -> Candidates:
@@ -90,7 +96,7 @@ def _compressions(chosen: Request) -> Candidates:
         goal = replace(Goal.of(chosen), max_length=length)
         ways = goal.choices(chosen)
         for kind in ("", *goal.format.compressions):
-            # Blocks of 8 bits belong to the CPU's own ways.
+            # Only the conversions for the CPU use 8 bits in blocks.
             suited = [way for way in ways if way.is_for_cpu == (kind == "int8-block")]
             found[WEIGHTS[kind], str(length)] = [
                 request

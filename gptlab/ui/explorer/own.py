@@ -48,8 +48,9 @@ def _unzip(name: str, content: bytes, folder: Path) -> None:
     damage = zipfile.BadZipFile, RuntimeError
     with refusing(damage, f"Cannot unzip {name}"), zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(item.file_size for item in archive.infolist()) > UPLOAD_LIMIT_MB * files.MB:
-            what = f"{name} holds over {UPLOAD_LIMIT_MB:,} MB"
-            raise GptlabError(f"{what}: unzip it yourself, and type its path.")
+            raise GptlabError(
+                f"{name} holds over {UPLOAD_LIMIT_MB:,} MB: unzip it yourself, and type its path."
+            )
         is_a_packages_inside = "Manifest.json" in archive.namelist()
         package = folder / f"{name.partition('.')[0]}.mlpackage"
         archive.extractall(package if is_a_packages_inside else folder)

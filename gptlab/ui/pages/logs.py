@@ -21,10 +21,26 @@ from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block, render
 from gptlab.ui.live import Live, fill
 from gptlab.ui.plots import memory
-from gptlab.ui.plots.figures import GREY, STYLES, Figure, drawn, figure, plain
+from gptlab.ui.plots.figures import (
+    BLUE,
+    GREY,
+    LEGEND_ON_TOP,
+    ORANGE,
+    PINK,
+    RED,
+    Figure,
+    drawn,
+    figure,
+    plain,
+)
 
 ROWS = 200
 BINS = 60
+LEVEL_COLOURS = {"fault": RED, "error": ORANGE, "warning": PINK, "default": BLUE}
+
+
+def show_log(log: Log) -> None:
+    display.show(page(log))
 
 
 def timeline(records: pd.DataFrame) -> Figure:
@@ -33,11 +49,19 @@ def timeline(records: pd.DataFrame) -> Figure:
     is_timed = times.notna().any()
     x = (times - times.min()).dropna() if is_timed else records.index.to_series()
     axis = f"seconds after {plain(records.time[times.idxmin()])}" if is_timed else "record"
-    made = figure("timeline", xaxis_title=axis)
+    made = figure(
+        "Timeline",
+        height=280,
+        barmode="stack",
+        showlegend=True,
+        legend=LEGEND_ON_TOP,
+        xaxis_title=axis,
+        yaxis_title="records",
+    )
     edges = np.histogram_bin_edges(x, BINS)
     for level, group in x.groupby(records.level.fillna("message")):
-        counts = np.histogram(group, edges)[0]
-        colour = STYLES["log_levels"].get(level, GREY)
+        counts, _ = np.histogram(group, edges)
+        colour = LEVEL_COLOURS.get(level, GREY)
         made.add_bar(x=edges[:-1], y=counts, name=plain(level), marker_color=colour)
     return made
 
@@ -60,11 +84,13 @@ def page(log: Log, records: pd.DataFrame | None = None, number: int = 1) -> list
     first = (number - 1) * ROWS
     shown = records.iloc[first : first + ROWS].copy()
     shown["message"] = shown.message.str[:2000]
-    counts = len(log.records), len(records), number, page_count(records)
+    paging = ""
+    if (pages := page_count(records)) > 1:
+        paging = f"Page {number:,} of {pages:,}, for the {len(records):,} that match."
     return [
         block("logs.findings", repr(log), log),
         drawn(timeline(records)) if len(records) else NOTHING,
-        block("logs.records", display.table(shown), *counts),
+        block("logs.records", display.table(shown), len(log.records), paging),
     ]
 
 
@@ -152,7 +178,7 @@ class LogViewer(Live):
             self._say("")
 
     def _say(self, text: str, is_error: bool = False) -> None:
-        self._status.value = render("common.status", text, is_error=is_error)
+        self._status.value = render("common.status", text, is_error)
 
     def _select(self) -> None:
         level = "" if self._level.value == "all" else self._level.value
@@ -173,7 +199,8 @@ class LogViewer(Live):
 
     def _draw(self) -> None:
         bars = drawn(memory.bars(self.study.runs, self.log.limit_mb)) if self.study else NOTHING
-        notes = block("logs.notes", self.study.runs)
+        readings = [run for run in self.study.runs if run.source == "reported"]
+        notes = block("logs.notes", [run for run in readings if run.error or run.remark])
         self._shown = [*page(self.log, self._matching, self._number.value), bars, notes]
         fill(self._results, self._shown)
         self._update_copy()

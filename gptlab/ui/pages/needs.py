@@ -9,6 +9,7 @@ from gptlab.fit.check import Verdict
 from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import Fit
 from gptlab.measurement.run import Run
+from gptlab.ui.display import render
 
 COLOURS = {
     "weights": "#0072B2",
@@ -39,7 +40,7 @@ class Meter:
         return sum(self.found.parts.values())
 
     def percent(self, mb: float) -> float:
-        """An unknown peak gets room to run on, past the budget."""
+        """A size as a share of the meter. An unknown peak needs room to run on past the budget."""
         longest = max(self.total_mb, self.found.limit.mb if self.found.limit else 0)
         return 100 * mb / (longest or 1) / (1.3 if self.found.high_mb is None else 1.08)
 
@@ -57,20 +58,26 @@ class Meter:
         return words.next_step(self.found, self.found.changes, self.found.steps, are_listed=True)
 
 
+def verdict_html(found: Verdict) -> str:
+    return render("needs.verdict", Meter(found))
+
+
 @dataclass(frozen=True)
 class Row:
-    """One package in a table of verdicts. A reading has none of its own."""
+    """A row in a table of verdicts. The row of a phone's reading has no verdict."""
 
     name: str
     fit: Fit | None
     run: Run | None
+    line: dict[str, str] | None = None  # the style of its curve in the explorer
+    is_chosen: bool = False
 
     @property
     def span(self) -> str:
         return words.span(self.fit) if self.fit else ""
 
     def peak(self, source: str) -> str:
-        """The run's own, or else the highest reading that speaks for its package."""
+        """The peak that was "measured" or "reported", by this run or for the same package."""
         evidence = self.fit.evidence if self.fit else []
         runs = [self.run, *(each.run for each in evidence if each.weight > Weight.RAISES)]
         if not (run := next((each for each in runs if each and each.source == source), None)):

@@ -142,8 +142,10 @@ def _require_replaceable(path: files.AnyPath, overwrite: bool) -> None:
         data = files.read_bytes(path, limit_mb=1024)
         if data == _sealed(data[: -len(_sealed(b""))]):
             return
-    what = f"{path} exists, and is no gptlab report, or one that has been edited"
-    raise GptlabError(f"{what}: choose another name, or pass overwrite=True (--overwrite).")
+    raise GptlabError(
+        f"{path} exists, and is no gptlab report, or one that has been edited: "
+        "choose another name, or pass overwrite=True (--overwrite)."
+    )
 
 
 def _sealed(page: bytes) -> bytes:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gptlab import views
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import AnyPath
 from gptlab.fit.budget import Budget
 from gptlab.fit.check import explain
 from gptlab.fit.judge import judge
 from gptlab.fit.subject import Subject
+from gptlab.formats import RUNTIMES
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import for_a_report
 from gptlab.measurement.study import MEMORY, NUMBERS, Study
@@ -17,23 +17,33 @@ from gptlab.ui import display
 from gptlab.ui.display import NOTHING, Bundle, block
 from gptlab.ui.names import named
 from gptlab.ui.pages.needs import Meter, Row
-from gptlab.ui.plots import memory, plans
+from gptlab.ui.pages.next_token import NextToken
+from gptlab.ui.plots import logits, memory
 from gptlab.ui.plots.figures import Figure, drawn
 
 MOST_DRAWN = 24
-KINDS = ("curves", "bars", "split", "waterfall")  # of the plots in `memory`
+MEMORY_PLOTS = {
+    "curves": memory.curves,
+    "bars": memory.bars,
+    "split": memory.split,
+    "waterfall": memory.waterfall,
+}
+
+
+def show_study(study: Study) -> None:
+    display.show(evidence(study))
 
 
 def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure:
     runs = study.runs
     if kind is None:
         kind = "curves" if runs and all(run.curve for run in runs) else "bars"
-    require_choice("kind", kind, (*KINDS, "logits"))
+    require_choice("kind", kind, (*MEMORY_PLOTS, "logits"))
     if kind != "logits":
         recipes = [Subject.of(run).recipe for run in runs if run.need]
         oldest = min((recipe.ios for recipe in recipes if recipe), default=None)
         limit = Budget.of(limit_mb).limit(oldest)
-        return getattr(memory, kind)(runs, limit and limit.mb)
+        return MEMORY_PLOTS[kind](runs, limit and limit.mb)
     if not (prompted := [run for run in runs if run.logits]):
         raise GptlabError("No run has logits: measure or compare with prompt=.")
     return _logits(prompted[-1])
@@ -46,7 +56,9 @@ def write_report(
     app_mb: float | None,
     overwrite: bool,
 ) -> Path:
-    """The answer is of the best package: one that is trained and verified, and has most room."""
+    """The report opens with the verdict of the best package, as `_rank` orders them."""
+    from gptlab.ui.pages import report  # nbconvert is slow to import
+
     budget = Budget.of(budget_mb, app_mb)
     listed = [row for row in rows(study.runs, study.runs, budget) if row.fit][-MOST_DRAWN:]
     meter = None
@@ -55,7 +67,7 @@ def write_report(
         assert best.fit
         meter = Meter(explain(best.fit.subject, study.runs, budget))
     page = [block("studies.answer", meter, listed), *evidence(study)]
-    return views.report.write("gptlab study", page, path, overwrite)
+    return report.write("gptlab study", page, path, overwrite)
 
 
 def _rank(row: Row) -> tuple[float, ...]:
@@ -86,12 +98,13 @@ def evidence(study: Study) -> list[Bundle]:
 
 def overview(study: Study, focus: Run | None) -> list[Bundle]:
     runs = study.runs[-MOST_DRAWN:]
-    stand_ins = {run.runtime for run in study.runs} & {"portable", "coreai"}
+    used = {run.runtime for run in study.runs}
+    caveats = " ".join(kind.caveat for kind in RUNTIMES.values() if kind.name in used).strip()
     return [
         block("studies.too_many", MOST_DRAWN) if len(study) > MOST_DRAWN else NOTHING,
         drawn(memory.curves(runs)) if any(run.curve for run in runs) else NOTHING,
-        block("studies.stand_ins", stand_ins) if stand_ins else NOTHING,
-        block("studies.next_word", focus) if focus and focus.logits else NOTHING,
+        block("common.paragraph", caveats) if caveats else NOTHING,
+        block("studies.next_word", NextToken.of(focus)) if focus and focus.logits else NOTHING,
     ]
 
 
@@ -113,7 +126,7 @@ def _is_verified(run: Run) -> bool:
 
 def _logits(run: Run) -> Figure:
     assert run.logits
-    return plans.logits(run.logits, f"{run.title}, {run.shape} ({run.origin})")
+    return logits.plot(run.logits, f"{run.title}, {run.shape} ({run.origin})")
 
 
 def _figures(study: Study) -> Bundle:
@@ -125,5 +138,12 @@ def _figures(study: Study) -> Bundle:
     verified = sum(map(_is_verified, study.runs))
     measured = sum(run.source == "measured" for run in study.runs)
     hosts = sorted({(run.host, run.versions) for run in study.runs if run.host and run.versions})
-    tables = [display.table(sizes), display.table(speeds)]
-    return block("studies.details", runs, *tables, verified, measured, hosts)
+    return block(
+        "studies.details",
+        runs,
+        display.table(sizes),
+        display.table(speeds),
+        verified,
+        measured,
+        hosts,
+    )

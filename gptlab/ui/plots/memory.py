@@ -14,12 +14,26 @@ from gptlab.fit.words import phrase
 from gptlab.measurement.probe import PHASES
 from gptlab.measurement.run import Run
 from gptlab.ui.names import named
-from gptlab.ui.plots.figures import COLOURS, GREY, STYLES, Figure, by_row, figure, plain
+from gptlab.ui.plots.figures import (
+    BLUE,
+    COLOURS,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    Figure,
+    by_row,
+    figure,
+    plain,
+)
 
 DASHES = ("solid", "dash", "dot", "dashdot")
 
 
 def line_style(number: int) -> dict[str, str]:
+    """Once the colours run out, they are used again with another kind of dash."""
     laps, place = divmod(number, len(COLOURS))
     return {"color": COLOURS[place], "dash": DASHES[laps % len(DASHES)]}
 
@@ -30,22 +44,44 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     order = [name for name in dict.fromkeys([*PHASES, *present]) if name in present]
     shown = {plain(name): run for name, run in named(runs).items() if run.curve}
     peaks = [max(phase.peak for phase in run.curve) / MB for run in shown.values()]
-    made = figure("curves", height=360 + 20 * len(shown))
-    middles = [index + 0.5 for index in range(len(order))]
-    made.update_xaxes(tickvals=middles, ticktext=list(map(plain, order)), range=[0, len(order)])
-    numbers = {run.number for run in shown.values()} - {None}
+    made = figure(
+        "Memory footprint in each phase",
+        height=360 + 20 * len(shown),
+        yaxis={"title": "MB over the baseline", "rangemode": "tozero"},
+        legend={"orientation": "h", "y": -0.1, "yanchor": "top"},
+        margin_t=45,
+    )
+    made.update_xaxes(
+        tickvals=[index + 0.5 for index in range(len(order))],
+        ticktext=list(map(plain, order)),
+        range=[0, len(order)],
+        showgrid=False,
+    )
+    are_numbered = len({run.number for run in shown.values()} - {None}) == len(shown)
     for place, (name, run) in enumerate(shown.items()):
         x, y, ms = _samples(run, order)
         peak = peaks[place]
         text = _label(peak, run.coarse)
         legend = {"name": f"{name}: peak {text} MB", "legendgroup": name}
-        line = line_style((run.number or 0) if len(numbers) == len(shown) else place)
-        colour = line["color"]
-        made.draw("curve", x=x, y=y, customdata=ms, line=line, **legend)
-        marker = {"color": colour, "symbol": "x" if run.error else "diamond"}
-        made.draw("curve_peak", x=[float(x[y.argmax()])], y=[peak], marker=marker, **legend)
+        line = line_style((run.number or 0) if are_numbered else place)
+        hover = "%{y:.1f} MB, %{customdata:.0f} ms into the phase"
+        made.add_scatter(
+            x=x, y=y, mode="lines", line=line, customdata=ms, hovertemplate=hover, **legend
+        )
         is_crowded = any(abs(peak - other) < 0.05 * max(peaks) for other in peaks[:place])
-        made.data[-1].update(text=["" if is_crowded else text], textfont_color=colour)
+        made.add_scatter(
+            x=[float(x[y.argmax()])],
+            y=[peak],
+            mode="markers+text",
+            marker={"color": line["color"], "symbol": "x" if run.error else "diamond", "size": 9},
+            text=["" if is_crowded else text],
+            textposition="top left",
+            textfont_color=line["color"],
+            hovertemplate="peak: %{y:.1f} MB",
+            cliponaxis=False,
+            showlegend=False,
+            **legend,
+        )
     for index in range(1, len(order), 2):
         made.add_vrect(index, index + 1, fillcolor=GREY, opacity=0.08, line_width=0)
     if limit_mb:
@@ -75,13 +111,24 @@ def _samples(run: Run, order: list[str]) -> np.ndarray:
 
 
 def bars(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
-    fields = [key for key in STYLES["bars"] if any(getattr(run, key) is not None for run in runs)]
-    made = by_row("bars", list(map(plain, named(runs))), 8 + 13 * len(fields))
-    for field in fields:
-        sizes = [getattr(run, field) for run in runs]
-        x = [None if size is None else size / MB for size in sizes]
-        text = [_label(mb, run.coarse and "peak" in field) for mb, run in zip(x, runs, strict=True)]
-        made.draw("bar", x=x, text=text, **STYLES["bars"][field])
+    series = {
+        "peak at load": (ORANGE, [run.load_peak for run in runs]),
+        "after loading": (SKY, [run.settled for run in runs]),
+        "peak while predicting": (BLUE, [run.predict_peak for run in runs]),
+    }
+    outside_footprint = {
+        "mapped weights (not in the footprint)": (GREY, [run.mapped for run in runs]),
+        "Neural Engine (not in the footprint)": (PINK, [run.neural_peak for run in runs]),
+    }
+    names = list(map(plain, named(runs)))
+    made = by_row("Memory at its peaks, and after loading", names, 0, bargap=0.15)
+    for name, (colour, sizes) in (series | outside_footprint).items():
+        if any(size is not None for size in sizes):
+            x = [None if size is None else size / MB for size in sizes]
+            text = [_label(mb, run.coarse) for mb, run in zip(x, runs, strict=True)]
+            marker = {"color": colour, "pattern_shape": "/" if name in outside_footprint else ""}
+            made.add_row_bars(name=name, x=x, text=text, marker=marker)
+    made.layout.height += len(runs) * (8 + 13 * len(made.data))
     return _with_needs(made, runs, runs, limit_mb) if limit_mb else made
 
 
@@ -90,20 +137,36 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     shown = {plain(name): run for name, run in named(runs).items() if run.unexplained is not None}
     if not shown:
         raise GptlabError("No run has a plan: add the measured runs that these readings are of.")
-    made = by_row("split", list(shown), 32)
     rows = list(shown.values())
-    parts = {
-        "weights": [0 if run.maps_weights else run.planned_weights for run in rows],
-        "activations": [run.planned_activations for run in rows],
-        "unexplained": [run.unexplained for run in rows],
-        "mapped": [run.planned_weights if run.maps_weights else 0 for run in rows],
-    }
-    for part, sizes in parts.items():
+    made = by_row(
+        "What each peak is made of",
+        list(shown),
+        32,
+        barmode="stack",
+        uniformtext={"minsize": 10, "mode": "hide"},
+    )
+
+    def add_part(name: str, colour: str, sizes: list[int | None], **style: str) -> None:
         if any(sizes):
             x = [(size or 0) / MB for size in sizes]
-            text = [f"{mb:.0f}" if mb >= 1 else "" for mb in x]
-            made.draw("part", x=x, text=text, **STYLES["parts"][part])
-    made.draw("highest", x=[(run.peak or 0) / MB for run in rows], y=list(range(len(rows))))
+            made.add_row_bars(name=name, x=x, text=[f"{mb:.0f}" if mb >= 1 else "" for mb in x])
+            made.data[-1].update(marker_color=colour, textposition="inside", **style)
+
+    copied = [0 if run.maps_weights else run.planned_weights for run in rows]
+    mapped = [run.planned_weights if run.maps_weights else 0 for run in rows]
+    add_part("weights (planned)", GREEN, copied)
+    add_part("activations (planned)", BLUE, [run.planned_activations for run in rows])
+    add_part("unexplained", ORANGE, [run.unexplained for run in rows])
+    add_part("mapped weights (planned)", GREEN, mapped, marker_pattern_shape="/")
+    made.update_traces(insidetextanchor="middle", textangle=0, constraintext="both")
+    made.add_scatter(
+        name="highest reading",
+        x=[(run.peak or 0) / MB for run in rows],
+        y=list(range(len(rows))),
+        mode="markers",
+        marker={"color": GREY, "symbol": "diamond", "size": 9},
+        hovertemplate="%{x:.1f} MB",
+    )
     return _with_needs(made, rows, runs, limit_mb) if limit_mb else made
 
 
@@ -115,18 +178,23 @@ def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     titles = [f"{runs[0].shape}"]
     for before, after in pairwise({"shape": run.shape} | run.settings for run in runs):
         changed = {key: value for key, value in after.items() if before.get(key) != value}
-        titles.append(", ".join(phrase(*each) or f"no {each[0]}" for each in changed.items()))
+        phrases = (phrase(key, value) or f"no {key}" for key, value in changed.items())
+        titles.append(", ".join(phrases))
     steps = np.diff(totals)
     sizes = [totals[0], *steps, totals[-1]]
-    colours = ["blue", *("orange" if step > 0 else "green" for step in steps), "blue"]
-    made = by_row("waterfall", [*map(plain, titles), "what is left"], 36)
-    made.draw("bar", x=sizes, base=[0, *totals[:-1], 0], text=list(map(_label, sizes)))
-    made.update_traces(marker_color=[STYLES["colours"][name] for name in colours])
+    title = "What each step saves: weights, states and activations (planned)"
+    made = by_row(title, [*map(plain, titles), "what is left"], 36, margin_t=60)
+    made.add_row_bars(
+        x=sizes,
+        base=[0, *totals[:-1], 0],
+        text=list(map(_label, sizes)),
+        marker_color=[BLUE, *(ORANGE if step > 0 else GREEN for step in steps), BLUE],
+    )
     return made.add_vline(limit_mb, **_limit_style(limit_mb)) if limit_mb else made
 
 
 def _with_needs(made: Figure, rows: Sequence[Run], runs: Sequence[Run], limit_mb: float) -> Figure:
-    """Add the limit, and what a verdict holds against it, which is more than any one bar."""
+    """Add the limit, and the range that each run's verdict compares with that limit."""
     x: list[float | None] = []
     y: list[int | None] = []
     reported = [run for run in runs if run.source == "reported"]
@@ -137,12 +205,25 @@ def _with_needs(made: Figure, rows: Sequence[Run], runs: Sequence[Run], limit_mb
             x += [fit.low_mb, fit.high_mb, None]
             y += [row, row, None]
     if x:
-        made.draw("need", x=x, y=y)
+        made.add_scatter(
+            name="need, from its low to its high end",
+            x=x,
+            y=y,
+            mode="lines+markers",
+            line_color=RED,
+            marker={"symbol": "line-ns-open", "size": 14, "line_width": 2},
+            hovertemplate="%{x:.1f} MB",
+        )
     return made.add_vline(limit_mb, **_limit_style(limit_mb))
 
 
 def _limit_style(limit_mb: float) -> dict[str, object]:
-    return STYLES["limit"] | {"annotation_text": f" limit: {limit_mb:g} MB "}
+    return {
+        "line": {"color": RED, "dash": "dash", "width": 1.5},
+        "annotation_text": f" limit: {limit_mb:g} MB ",
+        "annotation_bgcolor": RED,
+        "annotation_font": {"color": "white", "size": 11},
+    }
 
 
 def _label(mb: float | None, is_lower_bound: bool = False) -> str:

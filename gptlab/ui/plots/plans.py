@@ -1,4 +1,4 @@
-"""Pictures of one package: its plan, and what it predicts for a prompt."""
+"""Pictures of one package: its plan, and its trace."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,57 +8,23 @@ import numpy as np
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import MB, megabytes
 from gptlab.graph import Plan
-from gptlab.measurement.run import LogitsView
 from gptlab.ui import display
-from gptlab.ui.plots.figures import STYLES, Figure, by_row, figure, panels, plain
+from gptlab.ui.plots.figures import (
+    BLUE,
+    GREEN,
+    GREY,
+    LEGEND_ON_TOP,
+    MB_FROM_ZERO,
+    Figure,
+    by_row,
+    drawn,
+    figure,
+    plain,
+)
 
-NAMED = 4
-LAYERS = 20
-LENGTHS = 9
-TITLES = ("Likeliest next", "Probability at each position", "Logit error")
-
-
-def live(plan: Plan) -> Figure:
-    made = figure("live", title=f"Live activations{plan.where} (planned)")
-    sizes = [step.live_bytes / MB for step in plan.steps]
-    ops = [plain(f"{step.name} ({step.op}) {list(step.shape)}") for step in plan.steps]
-    made.draw("live", y=sizes, hovertext=ops)
-    if sizes:
-        worst = int(np.argmax(sizes))
-        named = [t for t in plan.peak_tensors[:NAMED] if t.bytes >= 0.01 * plan.peak_bytes]
-        lines = [plain(f"{t.name} {list(t.shape)}: {megabytes(t.bytes)}") for t in named]
-        text = "<br>".join([f"<b>Peak: {megabytes(plan.peak_bytes)}</b>", *lines])
-        style = STYLES["peak_labels"]["late" if worst > len(sizes) / 2 else "early"]
-        made.add_annotation(text=text, x=worst, y=sizes[worst], **style)
-    return made
-
-
-def weights(plan: Plan) -> Figure:
-    largest = set(sorted(plan.weights, key=plan.weights.__getitem__)[-LAYERS:])
-    least = plan.weight_bytes / 1000
-    shown = {name: size for name, size in plan.weights.items() if name in largest and size > least}
-    if rest := len(plan.weights) - len(shown):
-        shown[f"{rest} smaller constants"] = plan.weight_bytes - sum(shown.values())
-    made = by_row("weights", list(map(plain, shown)), 24)
-    sizes = shown.values()
-    return made.draw("weights", x=[size / MB for size in sizes], text=list(map(megabytes, sizes)))
-
-
-def lengths(plan: Plan) -> Figure:
-    shape = plan.package.layout.shape
-    allowed = shape.lengths if shape else range(1, plan.length + 1)
-    picked = np.unique(np.linspace(0, len(allowed) - 1, LENGTHS).round().astype(int))
-    plans = []
-    for index in picked:
-        with suppress(GptlabError):  # a convolution cannot take less than its kernel
-            plans.append(plan.package.plan(allowed[index]))
-    made = figure("lengths")
-    x = [item.length for item in plans]
-    if len(x) == 1:
-        made.update_xaxes(tickvals=x, ticktext=["its only shape"])
-    made.add_scatter(x=x, y=[item.peak_bytes / MB for item in plans], name="activations")
-    made.add_scatter(x=x, y=[p.weight_bytes / MB for p in plans], name="weights", line_dash="dash")
-    return made
+NAMED_TENSORS = 4
+SHOWN_WEIGHTS = 20
+PLANNED_LENGTHS = 9
 
 
 def plot(plan: Plan, kind: str) -> Figure:
@@ -67,25 +33,76 @@ def plot(plan: Plan, kind: str) -> Figure:
     return kinds[kind](plan)
 
 
-def logits(view: LogitsView, name: str) -> Figure:
-    """The slider is plotly's own, so that it still works in an exported report."""
-    tokens = [plain(item.token) for item in view.predictions]
-    columns = list(map(plain, view.columns))
-    heat = np.array([item.heat for item in view.predictions], np.float32)
-    steps = []
-    for token, item in zip(tokens, view.predictions, strict=True):
-        probabilities = [probability for _, probability in item.top]
-        labels = [f"{plain(word)} · {probability:.2g}" for word, probability in item.top]
-        change = {"x": [probabilities], "y": [labels]}
-        steps.append({"label": token, "method": "restyle", "args": [change, [0]]})
-    made = panels("logits", TITLES, column_widths=[2, 5, 2], horizontal_spacing=0.14)
-    made.update_yaxes(showgrid=False, zeroline=False, autorange="reversed")
-    made.draw("likeliest", x=probabilities, y=labels)  # The slider starts at the last token.
-    made.draw("probabilities", z=heat, y=tokens, text=[columns] * len(tokens))
-    made.draw("logit_error", x=[item.error for item in view.predictions], y=tokens)
-    made.layout.sliders[0].update(steps=steps, active=len(steps) - 1)
-    made.layout.xaxis2.update(tickvals=list(range(len(columns))), ticktext=columns)
-    return made.update_layout(title=f"Logits of {plain(name)}")
+def show_plan(plan: Plan) -> None:
+    display.show([display.block("common.paragraph", repr(plan)), drawn(live(plan))])
+
+
+def live(plan: Plan) -> Figure:
+    """The memory that is in use at each op, with the largest tensors at the peak named."""
+    title = f"Activations in memory{plan.where} (planned)"
+    made = figure(title, height=380, xaxis_title="ops, in order", yaxis=MB_FROM_ZERO)
+    sizes = [step.live_bytes / MB for step in plan.steps]
+    made.add_bar(
+        y=sizes,
+        hovertext=[plain(f"{step.name} ({step.op}) {list(step.shape)}") for step in plan.steps],
+        hovertemplate="%{hovertext}<br>%{y:.2f} MB in memory<extra></extra>",
+        marker_color=BLUE,
+    )
+    if not sizes:
+        return made
+    lines = [f"<b>Peak: {megabytes(plan.peak_bytes)}</b>"]
+    for tensor in plan.peak_tensors[:NAMED_TENSORS]:
+        if tensor.bytes >= 0.01 * plan.peak_bytes:
+            lines.append(plain(f"{tensor.name} {list(tensor.shape)}: {megabytes(tensor.bytes)}"))
+    worst = int(np.argmax(sizes))
+    has_room_before = worst > len(sizes) / 2
+    return made.add_annotation(
+        text="<br>".join(lines),
+        x=worst,
+        y=sizes[worst],
+        ax=-40 if has_room_before else 40,
+        ay=0,
+        xanchor="right" if has_room_before else "left",
+        align="left",
+        arrowcolor=GREY,
+    )
+
+
+def weights(plan: Plan) -> Figure:
+    largest = set(sorted(plan.weights, key=plan.weights.__getitem__)[-SHOWN_WEIGHTS:])
+    least = plan.weight_bytes / 1000
+    shown = {name: size for name, size in plan.weights.items() if name in largest and size > least}
+    if rest := len(plan.weights) - len(shown):
+        shown[f"{rest} smaller constants"] = plan.weight_bytes - sum(shown.values())
+    title = "Weights by layer, in order of use (planned)"
+    made = by_row(title, list(map(plain, shown)), 24, margin_t=50)
+    sizes = shown.values()
+    return made.add_row_bars(
+        x=[size / MB for size in sizes], text=list(map(megabytes, sizes)), marker_color=GREEN
+    )
+
+
+def lengths(plan: Plan) -> Figure:
+    shape = plan.package.layout.shape
+    allowed = shape.lengths if shape else range(1, plan.length + 1)
+    picked = np.unique(np.linspace(0, len(allowed) - 1, PLANNED_LENGTHS).round().astype(int))
+    plans = []
+    for index in picked:
+        with suppress(GptlabError):  # a convolution cannot take less than its kernel
+            plans.append(plan.package.plan(allowed[index]))
+    made = figure(
+        "Memory at each input length (planned)",
+        height=380,
+        xaxis_title="length",
+        yaxis=MB_FROM_ZERO,
+        legend=LEGEND_ON_TOP,
+    )
+    x = [item.length for item in plans]
+    if len(x) == 1:
+        made.update_xaxes(tickvals=x, ticktext=["its only shape"])
+    made.add_scatter(x=x, y=[item.peak_bytes / MB for item in plans], name="activations")
+    made.add_scatter(x=x, y=[p.weight_bytes / MB for p in plans], name="weights", line_dash="dash")
+    return made
 
 
 def trace_html(trace: Any) -> str:

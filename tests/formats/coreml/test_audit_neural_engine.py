@@ -12,6 +12,7 @@ import gptlab as gl
 from gptlab.files import MB
 from gptlab.formats import open_package
 from gptlab.formats.coreml import audit
+from gptlab.formats.coreml.audit.neural_engine import ALL
 from gptlab.graph.program import Constant, Op, Program, Var
 
 
@@ -29,8 +30,7 @@ def ones(*shape):
 
 def findings(package):
     program = package if isinstance(package, Program) else open_package(package).program
-    rules = [rule for rule in audit.RULES if rule.code.startswith("ane-")]
-    return audit.audit_program(program, rules)
+    return audit.Rules(rule for rule in ALL if rule.code.startswith("ane-")).apply(program)
 
 
 def codes(package):
@@ -170,7 +170,7 @@ def test_each_rule_fires_with_its_fault_alone(case, fault, tmp_path):
 
 
 def test_every_rule_has_a_case_and_can_be_named_to_the_command():
-    assert set(map(code_of, CASES)) == {code for code in audit.CODES if code.startswith("ane-")}
+    assert set(map(code_of, CASES)) == {code for code in ALL.codes if code.startswith("ane-")}
 
 
 def test_a_block_palette_is_not_also_said_to_suit_the_neural_engine(tmp_path):

@@ -1,60 +1,70 @@
-"""What in a package costs memory or invites trouble. `rules.toml` is the table of rules."""
+"""The audit: what in a Core ML package costs memory, or is likely to cause trouble on a phone.
 
-import pkgutil
-from collections.abc import Iterable, Iterator
-from typing import Any
+A rule is a function that yields a message for each case that it finds. Its decorator gives the
+finding's code, its remedy and its source. `rules.py` lists them all.
+"""
 
-import msgspec
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from gptlab.errors import Finding, Findings
-from gptlab.files import read_table
-from gptlab.graph import Program
+from gptlab.graph import Function, Program
 
-Cases = Iterator[Any]  # each case is the value, or the tuple of values, for a message's fields
+Messages = Iterator[str]
 
 
-class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A row of `rules.toml`, whose opening comment explains the fields."""
+class Remedy(NamedTuple):
+    """What to do depends on who made the package."""
 
+    usual: str
+    for_model: str = ""  # if `gl.convert` made it from a language model
+    for_module: str = ""  # if `gl.convert` made it from the user's own module
+
+    def for_package(self, program: Program) -> str:
+        if not program.request:
+            return self.usual
+        special = self.for_model if program.request.is_language_model else self.for_module
+        return special or self.usual
+
+
+class Rule(NamedTuple):
     code: str
-    message: str
-    remedy: str
-    model_remedy: str = ""
-    module_remedy: str = ""
-    source: str = ""
-    ops: tuple[str, ...] = ()
-    find: str = ""
-    whole_package: bool = False
-    matters: bool = False
-
-    def cases(self, program: Program) -> Cases:
-        functions = program.functions.values()
-        if self.ops:
-            ops = (op for function in functions for op in function.run_time_ops)
-            return (op.name for op in ops if op.type in self.ops)
-        find = pkgutil.resolve_name(f"{__name__}.{self.find}")  # late, since some import torch
-        if self.whole_package:
-            return find(program)
-        return (case for function in functions for case in find(function))
-
-    def finding(self, case: Any, program: Program) -> Finding:
-        values = case if isinstance(case, tuple) else (case,)
-        remedy = ""
-        if request := program.request:
-            remedy = self.model_remedy if request.is_language_model else self.module_remedy
-        source = _TABLE["sources"][self.source] if self.source else ""
-        return Finding(self.code, self.message.format(*values), remedy or self.remedy, source)
+    find: Callable[[Program], Messages]
+    remedy: Remedy
+    source: str
 
 
-_TABLE = read_table("formats/coreml/audit/rules.toml")
-RULES = msgspec.convert(_TABLE["rule"], tuple[Rule, ...])
-CODES = tuple(dict.fromkeys(rule.code for rule in RULES))
+class Rules(list[Rule]):
+    @property
+    def codes(self) -> list[str]:
+        return list(dict.fromkeys(rule.code for rule in self))
 
+    def of_package(self, code: str, remedy: Remedy, source: str = "") -> Callable:
+        """A decorator, for a rule that takes the whole program."""
 
-def audit_program(program: Program, rules: Iterable[Rule] = RULES) -> Findings:
-    """Report each kind of fault once, for the first function that has it."""
-    found: dict[str, Finding] = {}
-    for rule in rules:
-        if rule.code not in found and (case := next(rule.cases(program), None)) is not None:
-            found[rule.code] = rule.finding(case, program)
-    return Findings(found.values())
+        def add(find: Callable[[Program], Messages]) -> Callable:
+            self.append(Rule(code, find, remedy, source))
+            return find
+
+        return add
+
+    def of_function(self, code: str, remedy: Remedy, source: str = "") -> Callable:
+        """A decorator, for a rule that takes each of the program's functions in turn."""
+
+        def add(find: Callable[[Function], Messages]) -> Callable:
+            def in_any_function(program: Program) -> Messages:
+                for function in program.functions.values():
+                    yield from find(function)
+
+            self.append(Rule(code, in_any_function, remedy, source))
+            return find
+
+        return add
+
+    def apply(self, program: Program) -> Findings:
+        """Each code is reported once, for its first case."""
+        found: dict[str, Finding] = {}
+        for code, find, remedy, source in self:
+            if code not in found and (message := next(find(program), None)):
+                found[code] = Finding(code, message, remedy.for_package(program), source)
+        return Findings(found.values())
