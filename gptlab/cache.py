@@ -26,7 +26,7 @@ from gptlab.errors import GptlabError, from_environment, refusing
 
 RECEIPT = "receipt.json"
 MARK = ".gptlab-entry"  # proves that gptlab made a folder, even if it is damaged or unfinished
-WRITTEN = "written"  # a folder with the digest of each output that has no room for a seal
+WRITTEN = "written"  # a folder with the digest of each CSV that gptlab wrote, to know it again
 FULL_REMEDY = "Free some space with `gptlab cache --clear`, or set GPTLAB_CACHE to another folder."
 SOURCE = Path(__file__).parent
 LIBRARIES = ("torch", "transformers", "numpy", "coremltools", "executorch", "coreai-core")
@@ -108,6 +108,7 @@ def _folder(identity: object) -> Path:
 
 
 def find(identity: object) -> Entry | None:
+    """The entry for `identity`, if it is there and undamaged."""
     with suppress(OSError):
         entry = Entry(_folder(identity))
         if entry.lock(fcntl.LOCK_SH) and is_whole(entry.folder):
@@ -193,6 +194,7 @@ def _evict(folder: Path) -> None:
 
 
 def _build(folder: Path, build: Callable[[Path], object]) -> bool:
+    """Build an entry, and return whether this call did. Another process may be building it."""
     draft = folder.with_suffix(".part")
     try:
         with suppress(FileExistsError):

@@ -1,4 +1,4 @@
-"""Refusals and findings, and the checks that most refusals come from."""
+"""gptlab's one exception, the findings of an audit or a log, and checks of arguments."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 
 class GptlabError(Exception):
-    """Base of every refusal. The message names the cause and the remedy."""
+    """Raised for any input that gptlab refuses. The message names the cause and the remedy."""
 
     def _render_traceback_(self) -> list[str]:
         """A notebook shows the message alone, since a traceback would bury it."""
@@ -79,5 +79,5 @@ def from_environment(name: str, default: float) -> float:
 
 
 def numbers_in(text: str) -> list[int]:
-    """Digits past the twelfth are dropped: the number is refused anyway, and `int` would balk."""
+    """The whole numbers in a text, cut to 12 digits, since `int` raises for very long ones."""
     return [int(digits[:12]) for digits in re.findall("[0-9]+", text)]

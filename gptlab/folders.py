@@ -1,9 +1,11 @@
 """Writing into a folder that the user also has files in.
 
 A record in the folder has the digest of each file that gptlab wrote, and only a file that still has
-that digest is ever replaced or removed. The new files are made in a hidden draft, and then moved
-into place. If the process is killed among those moves, the record names both the old files and the
-new ones, so the next call can replace either.
+that digest is ever replaced or removed. `digest` says which few changes it ignores.
+
+The new files are made in a hidden draft, so a failure up to then changes nothing. They are then
+moved into place one by one. If the process is killed during those moves, the folder is left with a
+mix of old and new files. Its record then names both, so the next call can replace either.
 """
 
 import fcntl
@@ -61,8 +63,8 @@ class Output:
                     raise GptlabError(f"{parent} is a link or a file, not a folder: move it away.")
         if in_the_way := [self._why_kept(name) for name in names if self.is_the_users(name)]:
             raise GptlabError(
-                f"gptlab replaces only what it wrote, and in {self.folder}: "
-                f"{'; '.join(in_the_way)}. Move these files away, or choose another folder."
+                f"Some files in {self.folder} would be lost: {'; '.join(in_the_way)}. "
+                "Move them away, or choose another folder."
             )
         if self.ours and not self.overwrite:
             raise GptlabError(
@@ -72,7 +74,7 @@ class Output:
 
     def _why_kept(self, name: str) -> str:
         is_recorded = name in self.earlier["files"]
-        return f"{name} has been edited" if is_recorded else f"{name} is not in its record"
+        return f"{name} has been edited" if is_recorded else f"{name} was not written by gptlab"
 
     def commit(self) -> None:
         new = {str(item.relative_to(self.draft)): digest(item) for item in _items(self.draft)}
@@ -84,7 +86,7 @@ class Output:
             unfinished.write_text(json.dumps(self.earlier | {"files": self.ours, "arriving": new}))
         try:
             self._move(new, record)
-        finally:  # after Ctrl-C, the moves are finished
+        finally:  # if Ctrl-C interrupted the moves, this finishes them
             self._move(new, record)
 
     def _move(self, new: Iterable[str], record: Path) -> None:
@@ -105,7 +107,7 @@ class Output:
 
 @contextmanager
 def writing(folder: Path, record: str, overwrite: bool) -> Iterator[Output]:
-    """Yield an output whose `draft` is to be filled. The folder gets all of it, or none."""
+    """Yield an output whose `draft` is to be filled. If filling it fails, no file is changed."""
     with files.writing_in(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with closing(cache.Entry(folder)) as claim:
@@ -144,12 +146,15 @@ def _items(folder: Path) -> Iterator[Path]:
 
 
 def digest(path: Path) -> str:
-    """A hash of a file or a package. Setting the manifest's one switch is not an edit."""
+    """A hash of the contents of a file, or of a package's files in the order of their names.
+
+    It ignores the switch that users set in `Package.swift`, and two files that opening a package
+    writes.
+    """
     if path.suffix == ".swift" and path.is_file():
         return hashlib.sha256(SWITCH.sub(b"", path.read_bytes())).hexdigest()
     whole = hashlib.sha256()
     for file in files.files_in(path):
-        # Merely opening a package writes these two.
         if file != path / "Manifest.json" and file.name != ".DS_Store":
             whole.update(bytes.fromhex(files.digest(file)))
     return whole.hexdigest()

@@ -116,7 +116,7 @@ def test_the_cap_evicts_the_least_recently_used_but_never_one_in_use(monkeypatch
     assert kept() == "abd"
 
     (cache.root() / "mine.txt").touch()
-    assert cli.main(["cache"]) == 0 and "3 entries take 3.0 MB" in capsys.readouterr().out
+    assert cli.main(["cache"]) == 0 and "holds 3.0 MB" in capsys.readouterr().out
     assert cli.main(["cache", "--clear"]) == 0
     assert kept() == "a" and (in_use.folder / "a").exists() and (cache.root() / "mine.txt").exists()
 

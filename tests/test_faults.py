@@ -190,4 +190,4 @@ def test_example_inputs_too_large_for_this_machine_are_refused():
 def test_a_reading_gets_its_plan_or_the_reason_why_not(row, words, study, tmp_path):
     (tmp_path / "a.csv").write_text(f"shape,weights,model,peak\n{row},30")
     both = study + gl.read_readings(tmp_path / "a.csv")
-    assert words in both.runs[-1].note and (both + gl.Study()).runs == both.runs
+    assert words in both.runs[-1].remark and (both + gl.Study()).runs == both.runs

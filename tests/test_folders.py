@@ -166,7 +166,7 @@ def test_an_edited_manifest_is_gone_around(package, tmp_path):
 def test_with_no_record_nothing_is_replaced_and_each_file_is_named(overwrite, package, tmp_path):
     mine = dict.fromkeys(["report.html", f"{package.path.name}/a", "Predictor.swift"], "mine")
     fill(tmp_path, mine)
-    with refused("mlpackage is not.*report.html is not.*Predictor.swift is not") as refusal:
+    with refused("mlpackage was not.*report.html was not.*Predictor.swift was not") as refusal:
         package.export(tmp_path, overwrite=overwrite)
     assert contents_of(tmp_path) == mine and "overwrite" not in str(refusal.value).split(": ")[-1]
 

@@ -138,14 +138,14 @@ def test_a_folder_from_before_the_record_opens_and_is_not_replaced(tmp_path):
     shutil.copytree(ROOT / "tests/released/version_2/prefill.mlpackage", tmp_path / "a.mlpackage")
     (tmp_path / "Predictor.swift").write_text("// Written by gptlab for a.mlpackage")
     assert gl.check(tmp_path, 200).verdict == "fits"
-    with refused("Predictor.swift is not in its record. Move these files"):
+    with refused("Predictor.swift was not written by gptlab. Move them"):
         gl.convert(TINY, gl.Static(8)).export(tmp_path, overwrite=True)
 
 
 def test_exporting_again_keeps_a_reading_of_this_package_alone(exported, tmp_path):
     package, folder = exported[0], shutil.copytree(exported[1], tmp_path / "app")
     for study in (None, gl.read_readings(exported[1].with_name("sheet.csv"))):
-        with pytest.warns(UserWarning, match="Does not fit.*written all the same"):
+        with pytest.warns(UserWarning, match="Does not fit.*written anyway"):
             package.export(folder, overwrite=True, budget_mb=48, study=study)
         assert gl.check(folder, 48).verdict == "does not fit"
         assert "Does not fit" in (folder / "README.md").read_text()

@@ -78,11 +78,21 @@ def is_kept(old, new):
     return old == new
 
 
+def with_plan_notes_apart(runs):
+    """Releases up to the third kept a reading's "It has no plan" in its note."""
+    readings = [run for run in runs if run["source"] == "reported"]
+    for run in readings:
+        start = run["note"].index("It has no plan")
+        run["note"], run["plan_note"] = run["note"][:start].strip(), run["note"][start:]
+    return runs
+
+
 def test_a_study_of_version_2(tmp_path):
     study = gl.Study.load(SECOND / "study.json")
     old = json.loads((SECOND / "study.json").read_text())
     new = json.loads(study.save(tmp_path / "again.json").read_text())
-    assert is_kept(old["runs"], new["runs"]) and not is_kept(old["runs"][0], new["runs"][1])
+    assert is_kept(with_plan_notes_apart(old["runs"]), new["runs"])
+    assert not is_kept(old["runs"][0], new["runs"][1])
     families = [run.request.model.MODEL_TYPE for run in study.runs[:6]]
     assert families == ["llama", "gpt2", "qwen2", "qwen3", "gemma3_text", "gpt_neox"]
     assert study.runs[0].request.model == LLAMA and study.runs[-1].source == "reported"
@@ -119,7 +129,7 @@ def test_a_study_of_the_third_release(tmp_path):
     study = gl.Study.load(THIRD / "study.json")
     old = json.loads((THIRD / "study.json").read_text())
     new = json.loads(study.save(tmp_path / "again.json").read_text())
-    assert is_kept(old["runs"], new["runs"])
+    assert is_kept(with_plan_notes_apart(old["runs"]), new["runs"])
     assert [run.runtime for run in study.runs[:2]] == ["portable", "coreai"]
 
 

@@ -52,22 +52,28 @@ class Match:
                 original.tensor[rows[tile]] = stored[tile].float()
 
 
-def allowance(bits: int, is_calibrated: bool = False) -> tuple[float, float, float]:
-    """How far rounding may move a whole weight, its worst row and its worst column.
+class Allowance(NamedTuple):
+    """How far rounding may move a weight, as fractions of the original's size.
 
-    Each limit is a fraction of the original's size, and about twice the worst in real models.
-    Zeros would give 1, and unrelated values 1.4.
+    Each is about twice the worst in real models. Zeros would give 1, and unrelated values 1.4.
     """
+
+    whole: float
+    worst_row: float
+    worst_column: float
+
+
+def allowance(bits: int, is_calibrated: bool = False) -> Allowance:
     if bits >= 16:
-        return 0.01, 0.01, 0.01
+        return Allowance(0.01, 0.01, 0.01)
     if bits >= 8:
-        return 0.1, 0.3, 0.3
+        return Allowance(0.1, 0.3, 0.3)
     # A palette may flatten most of a line that holds outliers. Calibration moves errors into the
     # columns that matter least, on purpose.
-    return 0.5, 0.95, math.inf if is_calibrated else 0.95
+    return Allowance(0.5, 0.95, math.inf if is_calibrated else 0.95)
 
 
-def is_rounding_of(stored: Weight, original: Tensor, limits: tuple[float, float, float]) -> bool:
+def is_rounding_of(stored: Weight, original: Tensor, limits: Allowance) -> bool:
     """Whether `stored` is within an `allowance` of `original`. The sums are of squares."""
     by_row = torch.zeros(2, len(original))  # the errors, then the sizes
     by_column = torch.zeros(2, original[0].numel())

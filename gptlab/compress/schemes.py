@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gptlab.models import Decoder, Part
 from gptlab.spec.request import Options
@@ -70,7 +71,7 @@ def scheme_of(decoder: Decoder, part: Part, options: Options, upgraded: bool = F
         would_round = is_head and decoder.offset_logits and options.precision == "fp16"
         return Scheme("int8", shape, is_centred=would_round, has_blocks=True)
     # Core ML is reported to give garbage from a long int8 head with a scale for each row, when it
-    # is given several tokens. Blocks mend that from iOS 18. Before, the head stays uncompressed.
+    # is given several tokens. From iOS 18, blocks avoid that. Before, the head stays uncompressed.
     gets_several = options.logits == "all" and bool(options.prefill or not options.kv_cache)
     is_at_risk = is_head and kind == "int8" and shape[0] >= LONG_HEAD and gets_several
     has_blocks = is_at_risk and options.target == "iOS18"
@@ -105,6 +106,11 @@ def planned_upgrades(decoder: Decoder, options: Options) -> dict[Part, int]:
     return upgrades
 
 
+class Upgrades(NamedTuple):
+    avoided_loss: float
+    parts: list[Part]
+
+
 def choose_upgrades(decoder: Decoder, options: Options, losses: dict[Part, float]) -> set[Part]:
     """Pick the matrices that lose most at 4 bits, to within 2% of the planned bytes."""
     planned = planned_upgrades(decoder, options)
@@ -113,13 +119,14 @@ def choose_upgrades(decoder: Decoder, options: Options, losses: dict[Part, float
     for part in sorted(decoder.parts, key=lambda part: -losses.get(part, 0)):
         if cost := upgrade_bytes(decoder, part, options):
             by_cost[cost].append(part)
-    best: dict[int, tuple[float, list[Part]]] = {0: (0.0, [])}  # for each total of bytes
+    # This is a knapsack: for each total of bytes, keep the choice that avoids the most loss.
+    best = {0: Upgrades(0.0, [])}
     for cost, parts in by_cost.items():
-        for spent, (saved, chosen) in list(best.items()):
+        for spent, (avoided, chosen) in list(best.items()):
             for count, part in enumerate(parts, 1):
                 total = spent + count * cost
-                saved = saved + losses.get(part, 0)
-                if total <= budget and (total not in best or saved > best[total][0]):
-                    best[total] = (saved, chosen + parts[:count])
+                avoided += losses.get(part, 0)
+                if total <= budget and (total not in best or avoided > best[total].avoided_loss):
+                    best[total] = Upgrades(avoided, chosen + parts[:count])
     near = [best[total] for total in best if total >= 0.98 * budget]
-    return set(max(near, key=lambda choice: choice[0])[1])
+    return set(max(near, key=lambda each: each.avoided_loss).parts)

@@ -32,7 +32,7 @@ from gptlab.spec import DEFAULTS, Static
 
 ARGUMENTS = {
     "max_length": "a max_length of {:,}",
-    "vocab_size": "a vocab_size of {:,}, which gl.trim makes",
+    "vocab_size": "a vocab_size of {:,} (see gl.trim)",
     "target": "the target {}",
 }
 
@@ -50,9 +50,9 @@ def advise(
     compute_units: str | None = None,
     lexicon: Lexicon | None = None,
 ) -> "Advice":
-    """Rank the packages that take any prompt up to `max_length`. An unset `target` is any.
+    """Find the best way to convert `model` for prompts of up to `max_length` tokens.
 
-    An unset `format` is the one that the budget's app would use.
+    With no `target`, any version of iOS is allowed. With no `format`, the budget decides it.
     """
     if budget_mb is None:
         raise GptlabError("advise needs a budget: a number of MB, or a name such as keyboard.")
@@ -112,14 +112,17 @@ class Advice:
 
     @cached_property
     def least_budget_mb(self) -> float | None:
-        """With this budget `advise` finds a package. It is `None` if none can be verified."""
+        """The smallest budget for which `advise` finds a package, if any can be verified."""
         accept = self.search.accept
         return self.least.get(accept) or self.search.least_budget_mb(accept)
 
     @property
     def basis(self) -> str:
         runtime = self.search.goal.format.runtime_for(LoadOptions()).description
-        return f"Memory is planned: confirm it on a device. Packages were tried on {runtime}."
+        return (
+            "The memory figures are planned, so confirm them on a device. "
+            f"The packages were run on {runtime}."
+        )
 
     @property
     def headline(self) -> str:
@@ -127,7 +130,7 @@ class Advice:
             return " ".join(self._what_would_fit())
         package = words.whole(choice.request)
         if choice.fit.subject.has_random_weights:
-            return f"The best for these sizes is {package}."
+            return f"The best package for a model of this size is {package}."
         return f"Ship {package}." if choice.fit.verdict == FITS else f"On a device, try {package}."
 
     def __repr__(self) -> str:
@@ -146,7 +149,7 @@ class Advice:
         ]
         if len(found) == 1:  # nothing could be confirmed by converting it
             leanest = min(self.candidates, key=lambda each: each.fit.low_mb)
-            found.append(f"The leanest way is {leanest}. {words.need(leanest.fit)}")
+            found.append(f"The conversion that needs least is {leanest}. {words.need(leanest.fit)}")
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
             found.append('To try a package that may fit, pass accept="may fit".')
         if error := next((run.error for run in self.study.runs if run.error), None):
@@ -158,14 +161,14 @@ class Advice:
         if candidate.fit.verdict == DOES_NOT_FIT:
             return "It is over the budget."
         if not candidate.run:
-            return "It could not be the best, so it was not converted."
+            return "It was not converted, because it could not be the best."
         if candidate.run.error:
             return candidate.run.error
         if candidate is not choice:
             is_equal = choice and candidate.promise == choice.promise
             return "It is slower to answer." if is_equal else "It is not sure to fit."
         if candidate.is_seen:
-            return "iPhones have been seen to run this recipe."
+            return "Other developers have measured this kind of package on iPhones."
         return "It is the closest to PyTorch, and the fastest of the equally close ones."
 
     def table(self) -> pd.DataFrame:
@@ -220,6 +223,7 @@ class Advice:
         )
 
     def for_a_report(self) -> "Advice":
+        """A copy whose runs hold nothing private."""
         runs = (each.run and sharing.for_a_report(each.run) for each in self.candidates)
         pairs = zip(self.candidates, runs, strict=True)
         return replace(self, candidates=[replace(each, run=run) for each, run in pairs])

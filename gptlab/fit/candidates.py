@@ -48,11 +48,12 @@ class Candidate:
 
     @property
     def promise(self) -> tuple[float, ...]:
-        """All of its rank that is known before it is converted. At 8 bits, little is lost."""
+        """The part of its rank that is known before it is converted. Lower is better."""
         weights = self.request.options.weights
         loss = CHOICES["weights"].index(weights)
         is_as_shipped = self.is_seen and self.fit.package_class == RECIPE
-        return self.fit.grade, weights in CALIBRATED, not self.is_seen, not is_as_shipped, loss
+        has_4_bits = weights in CALIBRATED  # 8 bits lose little, but 4 are a last resort
+        return self.fit.grade, has_4_bits, not self.is_seen, not is_as_shipped, loss
 
     @property
     def rank(self) -> tuple[float, ...]:
@@ -76,7 +77,10 @@ class Search:
         return candidate.is_verified and candidate.fit.verdict in (FITS, self.accept)
 
     def planned(self) -> list[list[Candidate]]:
-        """A group for each layout as it is, and one for each compression in any plain layout."""
+        """Every candidate, in groups. Only the one with the best verdict in a group is tried.
+
+        Each of the format's ways to convert is a group. So is each compression, in any of them.
+        """
         choices = self.goal.format.choices(self.goal.max_length)
         plain = [choice for choice in choices if not choice.is_for_cpu]
         if self.budget.compute_units not in (None, CPU):
@@ -90,8 +94,8 @@ class Search:
     def candidates(self) -> list[Candidate]:
         """The best first. A package is converted only if it could beat those before it."""
         found: list[Candidate] = []
-        hopes = [min(group, key=lambda each: each.fit.grade) for group in self.planned()]
-        in_order = sorted(hopes, key=lambda each: each.promise)
+        leaders = [min(group, key=lambda each: each.fit.grade) for group in self.planned()]
+        in_order = sorted(leaders, key=lambda each: each.promise)
         for promise, equals in groupby(in_order, key=lambda each: each.promise):
             group = list(equals)
             is_beaten = any(each.is_verified and each.promise <= promise for each in found)
@@ -115,16 +119,16 @@ class Search:
     def changes(self) -> dict[str, Any]:
         """For each argument that can make something fit alone, the mildest value that does."""
         goal = self.goal
-        ladders = {
+        smaller = {
             "max_length": goal.shorter(),
             "vocab_size": goal.with_fewer_tokens(),
             "target": [replace(goal, target=latest) for latest in goal.format.targets[-1:]],
         }
-        found = {name: next(filter(self._is_met, goals), None) for name, goals in ladders.items()}
+        found = {name: next(filter(self._is_met, goals), None) for name, goals in smaller.items()}
         return {name: getattr(goal, name) for name, goal in found.items() if goal}
 
     def _is_met(self, goal: Goal) -> bool:
-        """The most promising package is converted if its plan is good enough."""
+        """Whether the best package for `goal` fits. It is converted if its plan fits."""
         best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.promise)
         return best.fit.verdict in (FITS, self.accept) and self.accepts(self._confirmed(best))
 
@@ -149,13 +153,14 @@ class Search:
             yield Candidate(each.request, judge(subject, on_core_ml([run]), self.budget), run)
 
     def _confirmed(self, planned: Candidate) -> Candidate:
+        """The candidate once it is converted and verified, if this machine can do that."""
         try:
             return next(self._converted([planned]))
         except GptlabError:  # this machine cannot convert it
             return planned
 
     def _scored(self, candidate: Candidate) -> Candidate:
-        """Score a package that gives every row in one call."""
+        """Add the quality of its compression, scored on a package that gives all the logits."""
         request, model = candidate.request, self.goal.model
         if not (candidate.is_verified and request.options.weights):
             return candidate

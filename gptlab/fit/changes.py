@@ -20,7 +20,7 @@ TYPING_LENGTH = 64  # tokens that are enough for a keyboard
 
 @dataclass(frozen=True, repr=False)
 class Change:
-    """It prints as the call that makes it, and that gives its verdict."""
+    """One way to get a better verdict. It prints as the Python that makes that change."""
 
     label: str
     fit: Fit
@@ -43,7 +43,7 @@ class Change:
 
 
 def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
-    """Those that fit come first. Of the rest, the one that is least over the budget does."""
+    """The changes that help, with those that fit first, and then those that come nearest."""
     if not fit.grade:
         return []
     planned = judge(replace(fit.subject, runs=()), [], fit.budget)
@@ -53,7 +53,7 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     is_refuted = planned.high_mb is not None and fit.low_mb > planned.high_mb
 
     def helps(change: Change) -> bool:
-        """If a device took more than the package's class allows, that class is no help."""
+        """If a device needed more than this class's formula gives, staying in it is no help."""
         is_distrusted = is_refuted and change.fit.package_class == fit.package_class
         return change.fit.grade < fit.grade and not is_distrusted
 
@@ -72,7 +72,7 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
 
 
 def _mildest(changes: list[Change]) -> list[Change]:
-    """Of those with the best verdict, the first for each processor, and the first in the recipe."""
+    """Of the changes with the best verdict, keep the first of each kind, which changes least."""
     best = min((change.fit.grade for change in changes), default=0)
     kept: dict[object, Change] = {}
     for change in changes:
@@ -127,7 +127,7 @@ class Search:
         return found
 
     def _first_to_beat(self, grade: int, goals: list[Goal]) -> list[Change]:
-        """The first of ever smaller goals that does as well as the last, if that is well enough."""
+        """`goals` shrink. If the smallest beats `grade`, give the largest that does as well."""
         best = self._best(goals[-1]).fit.grade if goals else grade
         if best >= grade:
             return []
@@ -139,7 +139,7 @@ class Search:
         return [self._best(goals[first])]
 
     def _best(self, goal: Goal, enough: int = 0) -> Change:
-        """The search stops at a grade that is good `enough`."""
+        """The conversion with the best grade for `goal`, or the first that is good `enough`."""
         found = []
         for choice in goal.choices(self.request):
             if request := next(goal.requests(choice.shape, choice.options), None):
@@ -149,6 +149,7 @@ class Search:
         return min(found, key=lambda change: change.fit.grade)
 
     def _change(self, goal: Goal, choice: Choice, request: Request) -> Change:
+        """Judge `request`, and say in words and in code how it differs from the user's."""
         subject, budget = self.fit.subject.changed_to(request), self.fit.budget
         recipe = subject.recipe
         if recipe and processor_for(recipe, None) == CPU:

@@ -68,9 +68,9 @@ def explain(subject: Subject, runs: Sequence[Run], budget: Budget) -> Verdict:
 
 @dataclass(frozen=True)
 class Unset:
-    """Stands for the budget that a folder was exported for, or else for its platform's usual."""
+    """No budget was given. An exported folder then uses the one that it was exported for."""
 
-    has_usual: bool
+    has_usual: bool  # whether anything else gets its platform's usual budget, or none
 
 
 USUAL = Unset(has_usual=True)

@@ -34,7 +34,7 @@ class PackageClass:
     activations: int  # and how many times the planned activations do
 
     def terms(self, need: Need, compute_units: str, is_far_larger: bool) -> dict[str, float]:
-        """The bytes that add up to the high end. A model far past those measured pays in full."""
+        """The bytes that add up to the high end. A far larger model counts all its weights."""
         share = self.weights_on_cpu if compute_units == CPU else self.weights
         return {
             "weights": need.expanded_weights * (max(share, 1) if is_far_larger else share),
@@ -64,7 +64,7 @@ def android_terms(need: Need) -> dict[str, float]:
 
 
 def classify(recipe: Recipe, compute_units: str) -> PackageClass | None:
-    """The first class that describes a package. Of any other, the peak is unknown."""
+    """The first class that describes a package. With none, its peak is unknown."""
     is_single = recipe.functions == 1 and not recipe.has_cache
     if recipe.is_cpu_recipe and compute_units == CPU:
         return RECIPE if is_single and recipe.logits == "all" else RECIPE_VARIANT
@@ -74,5 +74,5 @@ def classify(recipe: Recipe, compute_units: str) -> PackageClass | None:
 
 
 def processor_for(recipe: Recipe, asked: str | None) -> str:
-    """The compute units of every verdict, and of the exported Swift."""
+    """The compute units that a verdict is for, and that the exported Swift uses."""
     return asked or (CPU if recipe.is_cpu_recipe or recipe.aborts_on_gpu else "ALL")

@@ -1,4 +1,4 @@
-"""How much each of the user's own measurements and readings shows of a package."""
+"""Decides how far each of the user's measurements and readings counts in a package's verdict."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,11 +26,11 @@ class Weight(IntEnum):
 
 @dataclass(frozen=True)
 class Evidence:
-    """If it has any weight and its run failed or gave a bound, the high end is unknown."""
+    """A run or a reading, and how far it counts."""
 
     run: Run
     weight: Weight
-    doubt: str = ""  # why it settles nothing, and what would
+    doubt: str = ""  # one sentence: why it does not settle the verdict, and what to do
     differences: Differences = field(default_factory=dict)  # from the package
     is_ambiguous: bool = False  # whether it matches another package in the study too
 
@@ -45,7 +45,7 @@ class Evidence:
 
 
 def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> list[Evidence]:
-    """The highest first. `runs` may be of any packages."""
+    """Pick the evidence about `subject` out of `runs`, the highest peak first."""
     runs = [*subject.runs, *runs]
     measured = [run for run in runs if run.source == "measured" and run.runtime]
     found = list(_measurements(subject, measured, compute_units))
@@ -57,7 +57,7 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
             continue
         stated = run.identity
         if stated.is_shorter_than(package) and _is_allowed(run, compute_units):
-            doubt = f"{_named(run)} is of a shorter length: measure this one."
+            doubt = f"{_named(run)} is for a shorter length: measure this length."
             found.append(Evidence(run, Weight.RAISES, doubt))
         elif stated.lengths == package.lengths or isinstance(stated.shape, str):
             differences = stated.differences(package)
@@ -71,7 +71,7 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
 
 
 def on_core_ml(runs: Sequence[Run]) -> list[Run]:
-    """Of the runs that gptlab makes by itself, only these may add to what `check` would say."""
+    """The runs on Apple's own runtime, which are the only ones that `advise` and `export` use."""
     return [run for run in runs if run.runtime in RUNTIMES and RUNTIMES[run.runtime].is_native]
 
 
@@ -83,8 +83,11 @@ def _measurements(subject: Subject, runs: list[Run], units: str | None) -> Itera
         if run.error:
             yield Evidence(run, Weight.RAISES, "Its run failed: fix that error, and measure again.")
         elif runtime and run.resident and not runtime.is_stand_in:
-            took = f"{megabytes(run.resident)} was measured on {runtime.description}"
-            yield Evidence(run, Weight.RAISES, f"{took}, with its weights: measure it on a phone.")
+            doubt = (
+                f"With its weights, {megabytes(run.resident)} was measured on "
+                f"{runtime.description}: measure it on a phone."
+            )
+            yield Evidence(run, Weight.RAISES, doubt)
 
 
 def _is_allowed(run: Run, asked: str | None) -> bool:
@@ -103,35 +106,44 @@ def _named(run: Run) -> str:
 
 
 def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weight, str]:
-    """The first case that applies decides."""
+    """How far a reading counts, and why not further. The first case that applies decides."""
     run, differences = reading.run, reading.differences
     it = _named(run)
     seen, allowed = _processors(run, units), _processors(None, units)
     wanted = TITLES.get(str(units))
     if seen - allowed:
-        return Weight.NONE, f"{it} is of other processors, so keep the app on {wanted}."
+        return (
+            Weight.NONE,
+            f"{it} was taken on other processors, so it does not count: keep the app on {wanted}.",
+        )
     if differences:
         says = ", ".join(f"{name}={as_cell(cell)}" for name, (cell, _) in differences.items())
         write = ", ".join(f"{name}={as_cell(cell)}" for name, (_, cell) in differences.items())
-        # The kit spells every cell as gptlab does, and it alone writes samples with a model.
+        # A curve comes from the device kit, which makes no spelling mistakes.
         is_slip = all(is_misspelt(name, cell) for name, (cell, _) in differences.items())
         weight = Weight.RAISES if is_slip and not run.curve else Weight.NONE
-        return weight, f"{it} says {says}: if it is of this package, write {write}."
+        return weight, f"{it} says {says}: if it is for this package, write {write}."
     if reading.is_ambiguous:
-        return Weight.RAISES, f"{it} may be of another package: add its model and options."
+        return (
+            Weight.RAISES,
+            f"{it} may be for another package: add its model and options to the sheet.",
+        )
     if is_computer(run.host):
-        return Weight.RAISES, f"{it} is from a computer, which reads low: measure it on a phone."
+        return (
+            Weight.RAISES,
+            f"{it} is from a computer, which can show less than a phone: measure it on a phone.",
+        )
     if seen != allowed:
-        return Weight.RAISES, f"{it} is of only some processors: measure it on {wanted}."
+        return Weight.RAISES, f"{it} covers only some of the processors: measure it on {wanted}."
     if run.error:
         return (
             Weight.PARTIAL,
-            "A launch failed on the device: its log will say why, and notebook 06 reads it.",
+            "A launch failed on the device: pass its log to gl.read_log to find out why.",
         )
     if _may_have_missed_peak(run, subject, units):
         return Weight.PARTIAL, f"{it} may have missed the peak: measure it with the device kit."
     if run.load_peak is None:
-        return Weight.PARTIAL, f"{it} did not see the load: measure that with the device kit."
+        return Weight.PARTIAL, f"{it} does not cover loading: measure that with the device kit."
     return Weight.SETTLES, ""
 
 

@@ -90,9 +90,11 @@ def _require_as_exported(folder: Path, digests: folders.Digests) -> None:
 
 
 def _unrecorded(folder: Path) -> Exported:
-    """Folders had no record until packages' stamps had a convention."""
+    """The first releases wrote no record. Their packages' stamps have no convention either."""
     packages = [path for path in folder.iterdir() if path.suffix in SUFFIXES]
-    stamp = open_package(packages[0]).read()[1] if len(packages) == 1 else None
+    stamp = None
+    if len(packages) == 1:
+        _, stamp = open_package(packages[0]).read()
     if not stamp or stamp.convention:
         raise GptlabError(
             f"The record {RECORD} is missing from {folder}: "
@@ -107,7 +109,7 @@ def uses_swift_transformers(manifest: Path) -> bool:
 
 
 def remembered(budget: Budget, earlier: dict[str, Any]) -> Budget:
-    """Exporting again with no budget keeps the folder's, so that its gate still holds."""
+    """Keep the folder's budget if none is given, so that `gptlab check` still applies it."""
     if budget.asked:
         return budget
     kept = Budget.of(earlier.get("budget"), budget.app_mb or earlier.get("app_mb"))
@@ -117,7 +119,7 @@ def remembered(budget: Budget, earlier: dict[str, Any]) -> Budget:
 def record_of(
     name: str, subject: Subject, runs: Sequence[Run], budget: Budget, earlier: dict[str, Any]
 ) -> Exported:
-    """It keeps the readings of this package that the folder's `earlier` record has."""
+    """The folder's new record. It keeps this package's readings from the `earlier` one."""
     with refusing(stamps.DAMAGE, f"The folder's {RECORD} is damaged", "Choose another folder."):
         recorded = msgspec.convert(earlier.get("runs", []), list[Run])
     measured = (run for run in recorded if run.source == "measured")
@@ -127,12 +129,18 @@ def record_of(
     # This run has no figures. It tells the next export which package the readings are of.
     kept = {b"": figures_of(Run("measured", subject.request, subject.label, need=subject.need))}
     for each in fit.evidence:
-        run = (
-            _in_our_words(each, subject) if each.run.source == "reported" else figures_of(each.run)
-        )
-        kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
-    uses = subject.tokenizer, fit.compute_units, budget.lexicon_bytes
-    return Exported(name, *uses, list(kept.values()), budget.asked, budget.own_app_mb)
+        is_reading = each.run.source == "reported"
+        run = _without_private_text(each, subject) if is_reading else figures_of(each.run)
+        kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run  # once each
+    return Exported(
+        name,
+        subject.tokenizer,
+        fit.compute_units,
+        budget.lexicon_bytes,
+        list(kept.values()),
+        budget.asked,
+        budget.own_app_mb,
+    )
 
 
 def _peaks_only(run: Run) -> Run:
@@ -140,8 +148,11 @@ def _peaks_only(run: Run) -> Run:
     return replace(run, curve=curve)
 
 
-def _in_our_words(reading: Evidence, subject: Subject) -> Run:
-    """A cell of a sheet is kept only as a value that gptlab knows. It matches as it did before."""
+def _without_private_text(reading: Evidence, subject: Subject) -> Run:
+    """Replace whatever the user typed freely in a sheet with `OTHER`, since the folder is shared.
+
+    The reading then matches the package, or fails to, exactly as it did before.
+    """
     label, differing = reading.run.label, {*reading.differences, "compute_units"}
     settings = {
         name: OTHER if name in differing and is_misspelt(name, from_cell(name, cell)) else cell

@@ -30,7 +30,7 @@ class Goal:
         return cls(model, request.length, format_of(request), target, may_raise_target=True)
 
     def choices(self, request: Request) -> list[Choice]:
-        """First a request as it is, in gptlab's own graph and at this goal's length."""
+        """The user's own options at this goal's length, and then the ways that save memory."""
         shape, length = request.shape, self.max_length
         if isinstance(shape, Range) and shape.lower < length:
             shape = Range(shape.lower, length, min(length, shape.default or length))
@@ -42,7 +42,7 @@ class Goal:
         return [Choice(shape, options), *others]
 
     def requests(self, shape: Shape, options: dict[str, Any]) -> Iterator[Request]:
-        """One for each target that can express it."""
+        """A request for this goal's target, and one for the latest, where those are possible."""
         model = self.model
         if self.vocab_size:  # a checkpoint's own weights would not suit it
             model = model.replace(checkpoint=None, vocab_size=self.vocab_size)
@@ -54,7 +54,7 @@ class Goal:
 
     @property
     def compressions(self) -> list[str]:
-        """The most faithful first. Blocks of 8 bits are tried only in the recipe that has them."""
+        """The closest to PyTorch first. "int8-block" is tried only in the CPU recipe."""
         return [kind for kind in self.format.compressions if kind != "int8-block"]
 
     def shorter(self) -> list["Goal"]:

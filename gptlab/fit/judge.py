@@ -27,7 +27,7 @@ Terms = dict[str, float]  # the bytes of each part of a model
 
 
 class Floor(NamedTuple):
-    """A charge that no reading saw, and that the high end is therefore not below."""
+    """Memory that the readings could not have seen. The high end is at least this."""
 
     size: int
     doubt: str
@@ -35,7 +35,7 @@ class Floor(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """The MB are the whole app's."""
+    """What a package needs, against a budget. Its MB are for the whole app."""
 
     subject: Subject
     budget: Budget
@@ -58,7 +58,7 @@ class Fit:
 
     @property
     def grade(self) -> int:
-        """The lower, the better."""
+        """0 if it fits, 1 if it may fit, and 2 if it does not."""
         return VERDICTS.index(self.verdict or FITS)
 
     @property
@@ -88,7 +88,12 @@ class Fit:
 
     @property
     def is_settled(self) -> bool:
+        """Whether a phone has measured this very package, in full."""
         return any(each.weight == Weight.SETTLES for each in self.evidence)
+
+    @property
+    def has_readings(self) -> bool:
+        return any(each.weight and each.run.source == "reported" for each in self.evidence)
 
     @property
     def source(self) -> str:
@@ -152,21 +157,24 @@ def _terms(subject: Subject, package_class: PackageClass | None, units: str | No
 
 
 def _floors(subject: Subject, evidence: list[Evidence], units: str | None) -> Iterator[Floor]:
-    """A reading that names no system is taken to be of the one in question."""
+    """What the readings missed. One that names no version of iOS counts for every version."""
     need, recipe = subject.need, subject.recipe
     if not (settling := [each for each in evidence if each.weight == Weight.SETTLES]):
         return
     if all(each.run.predict_peak is None for each in settling):
-        yield Floor(need.working, "No reading saw it predict: measure that on a phone.")
+        yield Floor(need.working, "No reading covers a prediction: measure one on a phone.")
     if not (recipe and units):
         return
     if recipe.ios <= 16 and recipe.weights and all(each.ios not in (16, None) for each in settling):
         yield Floor(need.high, "iOS 16 expands compressed weights: require a later iOS.")
     if "NE" in PROCESSORS[units] and all((each.ios or 27) < 27 for each in settling):
-        yield Floor(need.low, "iOS 27 also counts the Neural Engine's weights: measure it there.")
+        yield Floor(
+            need.low, "iOS 27 also counts weights on the Neural Engine: measure it on iOS 27."
+        )
 
 
 def _high(terms: Terms | None, evidence: list[Evidence], floors: list[Floor]) -> float | None:
+    """The most that the model needs, or `None` if that is not known."""
     counted = [each for each in evidence if each.weight]
     if any(each.weight == Weight.SETTLES for each in counted):  # a phone overrules a computer
         counted = [each for each in counted if each.run.source == "reported"]

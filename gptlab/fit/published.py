@@ -47,8 +47,16 @@ class Published:
 
     @cached_property
     def recipe(self) -> Recipe:
-        made = self.ios, self.precision, self.weights, shapes.parse(self.shape)
-        return Recipe(*made, self.functions, self.has_cache, self.logits)
+        shape = shapes.parse(self.shape)
+        return Recipe(
+            self.ios,
+            self.precision,
+            self.weights,
+            shape,
+            self.functions,
+            self.has_cache,
+            self.logits,
+        )
 
     @cached_property
     def package_class(self) -> PackageClass | None:
@@ -56,7 +64,7 @@ class Published:
 
     @property
     def high_mb(self) -> float | None:
-        """What its class allows such a package, taking its logits for its activations."""
+        """The high end that gptlab would give this package, with its logits as its activations."""
         if not self.package_class:
             return None
         need = Need(0, round(self.expanded_mb * MB), round(self.logits_mb * MB))
@@ -64,7 +72,7 @@ class Published:
 
     @property
     def is_usable(self) -> bool:
-        """Whether it is a footprint less its baseline, and so could refute a formula."""
+        """Whether it is a footprint less its baseline, which is what a formula predicts."""
         return self.basis == "added"
 
     @property
@@ -81,6 +89,7 @@ READINGS = read_rows("published_readings.csv", Published)
 
 @cache
 def support(package_class: PackageClass | None) -> list[Published]:
+    """The readings that a class's formula was fitted to."""
     return [each for each in READINGS if each.is_usable and each.package_class == package_class]
 
 

@@ -29,40 +29,41 @@ class Steps(list[Step]):
 
 
 CONVERT = "In your call of ct.convert"
-IN_SHAPE = "In your ct.TensorType, with any other axes that it has"
+IN_SHAPE = "In your ct.TensorType (keep any other axes that it has)"
 ON_CPU = Step(
     "Have your app load it on the CPU alone",
     "In Swift",
     "let configuration = MLModelConfiguration()\n"
     "configuration.computeUnits = .cpuOnly\n"
     "let model = try MLModel(contentsOf: url, configuration: configuration)",
-    "Known: Vime's keyboard runs a ranged length there with no spike."
-    " Inferred: the spike comes from preparing the GPU or the Neural Engine.",
+    "The Vime keyboard runs a flexible length on the CPU with no spike. "
+    "We infer that the spike comes from preparing the GPU or the Neural Engine.",
 )
 FOR_IOS_18 = Step(
     "Convert it for iOS 18",
     CONVERT,
     "minimum_deployment_target=ct.target.iOS18,",
-    "Known: Vime's is for iOS 18, and the packages that spiked were for iOS 15."
+    "The Vime keyboard's package is for iOS 18, and the packages that spiked were for iOS 15."
     " Whether that matters is not known, and the app will then need iOS 18.",
 )
 IN_FP32 = Step(
     "Compute in 32 bits",
     CONVERT,
     "compute_precision=ct.precision.FLOAT32,",
-    "Known: on a Mac's CPU, a 16-bit package of one model took 132 MB, and a 32-bit one 19."
-    " Inferred: the CPU widens 16-bit weights as it loads them. The file doubles.",
+    "On a Mac's CPU, one model took 132 MB as a 16-bit package, and 19 MB as a 32-bit one. We "
+    "infer that the CPU widens 16-bit weights as it loads them. The file will be twice as large.",
 )
 IN_BLOCKS = Step(
     "Leave its weights uncompressed, or give them 8 bits in blocks",
     "In place of your compression's config",
     'ct.optimize.coreml.OpLinearQuantizerConfig(granularity="per_block", block_size=32)',
-    "Known: those two took the same memory on a Mac. No other kind has been measured this way.",
+    "Those two took the same memory on a Mac. "
+    "Nobody has published this test for other kinds of compression.",
 )
 
 
 def find_steps(fit: Fit) -> Steps:
-    """In the order to try them, less those that the package has taken."""
+    """The steps in the order to try them, without those that the package has taken already."""
     recipe, request = fit.subject.recipe, fit.subject.request
     is_own_graph = request and request.options.graph == "own"
     if not recipe or recipe.is_static or is_own_graph or not fit.grade:
@@ -89,7 +90,7 @@ def _short_range(length: int) -> Step:
         "Declare a short range, with a small default",
         IN_SHAPE,
         f"shape=[ct.RangeDim(1, {length}, default={min(length, LARGEST_DEFAULT)})],",
-        "Known: Core ML allocates for the default length at load, and Vime's default is 16."
+        "Core ML allocates for the default length at load, and the Vime keyboard's default is 16."
         " Each token's logits take 4 bytes for each word of the vocabulary, so keep it short.",
     )
 
@@ -99,6 +100,6 @@ def _fixed(length: int) -> Step:
         "Use a fixed shape, and pad shorter inputs on the right",
         IN_SHAPE,
         f"shape=[{length}],",
-        "Known: one small GPT-2 had no spike this way, on the default processors."
+        "One developer's small GPT-2 had no spike this way, on the default processors."
         " It needs none of the other steps.",
     )

@@ -40,7 +40,7 @@ class Subject:
     tokenizer: str  # a key of `TOKENIZERS`
     is_converted: bool = True
     is_exported: bool = False
-    runs: tuple[Run, ...] = ()  # the evidence that an exported folder brings
+    runs: tuple[Run, ...] = ()  # the evidence in an exported folder's record
 
     @classmethod
     def of(cls, known: Package | Estimate | Run) -> "Subject":
@@ -119,7 +119,7 @@ def _tokenizer_of(request: Request | None, resized_from: Model | None) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _on_ios(checkpoint: Checkpoint, fingerprint: str) -> str:
-    """A checkpoint that is out of reach is taken to have its family's tokenizer, which is a BPE."""
+    """The tokenizer that iOS would use. With no network, assume a BPE, as every family has."""
     try:
         if path := checkpoint.file("tokenizer.json"):
             return bpe.swift_tokenizer(json.loads(path.read_bytes()))

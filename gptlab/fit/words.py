@@ -6,7 +6,7 @@ from gptlab.files import MB, megabytes
 from gptlab.fit import published
 from gptlab.fit.budget import usual_name
 from gptlab.fit.changes import Change, lowered
-from gptlab.fit.classes import CPU, TITLES
+from gptlab.fit.classes import TITLES
 from gptlab.fit.evidence import Weight
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, Fit
 from gptlab.fit.steps import Steps
@@ -16,10 +16,9 @@ from gptlab.spec import Request
 PHRASES = {
     "shape": "{}",
     "target": "{}",
-    "precision": "{}",
+    "precision": "{} arithmetic",
     "format": "{}",
     "weights": "{} weights",
-    "logits": "{} logits",
     "graph": "{} graph",
     "prompt": "“{:.30}”",
     "kv_cache": "KV cache",
@@ -35,6 +34,8 @@ def phrase(setting: str, value: object) -> str | None:
     """A setting in words, unless it is off."""
     if value is None or value is False:
         return None
+    if setting == "logits":
+        return "only the last token's logits" if value == "last" else "every token's logits"
     name = setting.replace("_", " ")
     return PHRASES.get(setting, name if value is True else name + " {}").format(value)
 
@@ -78,6 +79,7 @@ def answer(fit: Fit) -> str:
 
 
 def need(fit: Fit) -> str:
+    """What the app needs and what it has, in one sentence."""
     sentence = f"it needs {span(fit)}"
     if fit.high_mb is None:
         may_spike = fit.compute_units and not fit.package_class and not fit.evidence
@@ -94,12 +96,15 @@ def need(fit: Fit) -> str:
 
 
 def next_step(fit: Fit, changes: list[Change], steps: Steps, are_listed: bool = False) -> str:
-    """If the changes `are_listed` under it, it does not repeat the first."""
+    """What to do next. If the changes `are_listed` under this sentence, it only leads to them."""
     if not fit.limit:
         name = usual_name(fit.subject.format)
         return f'For a verdict, give a budget: a number of MB, or a name such as "{name}".'
-    if fit.subject.recipe and fit.subject.recipe.aborts_on_gpu and fit.compute_units != CPU:
-        return "Run it on the CPU alone: on the GPU, such a package is reported to abort."
+    if fit.subject.recipe and fit.subject.recipe.aborts_on_gpu and not fit.is_on_cpu:
+        return (
+            "Run it on the CPU alone: "
+            "other developers report that such a package aborts on the GPU."
+        )
     if fit.verdict == FITS:
         return _after_it_fits(fit)
     if fit.budget.app_mb >= fit.limit.mb:
@@ -112,17 +117,19 @@ def next_step(fit: Fit, changes: list[Change], steps: Steps, are_listed: bool = 
         return f"First {lowered(steps[0].label)}: see this verdict's steps for the code."
     measure = f"measure it on {_phone(fit)}"
     if changes and are_listed:
-        return f"No change is sure to fit. Choose a smaller model, or change it and {measure}:"
+        return (
+            f"No change is sure to fit. Choose a smaller model, or try one of these and {measure}:"
+        )
     if changes:
         trial = f"{lowered(changes[0].label)}, then {measure}"
         return f"No change is sure to fit: choose a smaller model, or {trial}."
     if fit.verdict != DOES_NOT_FIT:
         return f"Only a device can tell: {measure}, or choose a smaller model."
-    if "reported" in fit.source and max(fit.parts, key=fit.parts.__getitem__) == "runtime":
+    if fit.has_readings and max(fit.parts, key=fit.parts.__getitem__) == "runtime":
         return "The device took far more than the model explains: try another shape or processor."
     if fit.parts["activations"] > fit.parts["weights"]:
-        return "Most of that is for its inputs and outputs: make those smaller."
-    return "Most of the model's share is its weights: choose a smaller model."
+        return "Most of that memory is for its inputs and outputs: make those smaller."
+    return "The weights take most of the model's memory: choose a smaller model."
 
 
 def _after_it_fits(fit: Fit) -> str:
@@ -132,8 +139,7 @@ def _after_it_fits(fit: Fit) -> str:
     if subject.is_exported:
         action = "Add it to your app"
     elif not subject.request:
-        is_on_cpu = fit.compute_units == CPU
-        action = "Load it in your app with .cpuOnly" if is_on_cpu else "Add it to your app"
+        action = "Load it in your app with .cpuOnly" if fit.is_on_cpu else "Add it to your app"
     else:
         action = "Export it" if subject.is_converted else "Convert and export it"
     unused = [each for each in fit.evidence if each.run.source == "reported"]
@@ -152,11 +158,8 @@ def _doubts(fit: Fit) -> Iterator[str]:
     """The evidence, and the gaps in it, that keep the high end over the budget."""
     room = fit.room_mb * MB
     for each in fit.evidence:
-        if (
-            each.weight
-            and each.doubt
-            and (each.run.error or each.run.is_lower_bound or each.size > room)
-        ):
+        may_be_over = each.run.error or each.run.is_lower_bound or each.size > room
+        if each.weight and each.doubt and may_be_over:
             yield each.doubt
     yield from (floor.doubt for floor in fit.floors if floor.size > room)
 
@@ -168,57 +171,75 @@ def why(fit: Fit) -> list[str]:
     if nearest := published.nearest(subject, fit.package_class):
         found.append(f"The nearest published reading: {nearest}.")
     if budget.app_mb and budget.own_app_mb is None:
-        share = f"{budget.app_mb:g} MB for your own code is assumed"
-        found.append(f"The {share}: if you have measured it, give that as the app's share.")
+        found.append(
+            f"Your own code is assumed to take {budget.app_mb:g} MB. "
+            "If you have measured it, give that figure as the app's share (app_mb)."
+        )
     found.append(TOKENIZERS[subject.tokenizer].sentence)
     return list(dict.fromkeys(filter(None, found)))
 
 
 def _readings(fit: Fit) -> Iterator[str]:
-    """The highest reading that speaks for the package, and what is assumed of it."""
+    """The highest reading of the package, and what is assumed of it."""
     readings = (each for each in fit.evidence if each.weight >= Weight.PARTIAL and each.size)
     if reading := next(readings, None):
         run = reading.run
         yield f"{megabytes(reading.size)} was reported from {run.host or 'a device'}."
         if not run.model or (fit.compute_units and "compute_units" not in run.settings):
-            yield "It is taken to be of this model and processor, where it does not name them."
+            yield (
+                "That reading does not name its model or its processors, "
+                "so gptlab assumes that they are these."
+            )
         if fit.budget.app_mb:
-            yield "If that figure has your own code in it too, set the app's share to 0."
+            yield "If that figure includes your own code, set the app's share (app_mb) to 0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:
-    """Where the ends come from, when no phone has settled them."""
+    """Where the two figures come from, when no phone has measured this package."""
     need, package_class = fit.subject.need, fit.package_class
     if need.unknown:
         yield f"Its peak is unknown, since the plan leaves out {need.unknown}."
     elif not fit.compute_units:
         yield (
-            "Both ends are planned. The high end has the weights twice, since XNNPACK packs a copy"
-            " while the file may stay in memory. Published Android readings are of whole apps, so"
-            " this rule is only checked against them, and not fitted to them."
+            "Both figures are planned. The higher one counts the weights twice, because XNNPACK "
+            "makes its own copy while the file may stay in memory. Published Android readings "
+            "include the whole app, so this rule has only been checked against them, and not "
+            "fitted to them."
         )
     elif not (package_class and (readings := published.support(package_class))):
         yield (
-            "Its peak is unknown. A flexible shape has spiked by over 200 MB at load, and is known"
-            " not to only in the CPU recipe: iOS 18, fp32, and a range of up to 256 tokens with a"
-            " default of up to 16."
+            "Its peak is unknown. Flexible shapes have spiked by over 200 MB at load. The only "
+            "kind known not to spike runs on the CPU alone, for iOS 18, in fp32, with a range of "
+            "up to 256 tokens and a default of up to 16."
         )
     else:
         teams = sorted({each.team for each in readings})
         phones = sum(each.is_from_phone for each in readings)
-        counted = f"readings that others reported: {phones} from iPhones"
-        counted += f" and {len(readings) - phones} from Macs"
         whose = f"all by one team, {teams[0]}" if len(teams) == 1 else f"by {len(teams)} teams"
-        yield f"The high end is planned for {package_class.title}, to cover {counted}, {whose}."
+        yield (
+            f"The higher figure is planned for {package_class.title}. It covers the readings that "
+            f"others reported for such packages: {phones} from iPhones and "
+            f"{len(readings) - phones} from Macs, {whose}."
+        )
         if fit.is_cpu_recipe:
             yield (
-                "The CPU recipe is iOS 18, fp32, and weights as they are or in 8-bit blocks. In it,"
-                " a short range has not spiked. iPhones counted only a part of the weights,"
-                " so the high end has that part, and three times the activations."
+                "The CPU recipe means iOS 18, fp32 arithmetic, and weights that are uncompressed "
+                "or in 8-bit blocks. With it, a short range has not spiked. iPhones counted only "
+                "a part of the weights, so the higher figure has that part, and three times the "
+                "activations."
             )
             if fit.is_far_larger:
-                yield "This model is over twice their size, so all its weights count, at 32 bits."
-    if fit.compute_units == CPU:
-        yield "The low end leaves out the weights, which others report that the CPU does not copy."
+                yield (
+                    "This model is over twice as large as any in those readings, "
+                    "so all its weights are counted, at 32 bits."
+                )
+    if fit.is_on_cpu:
+        yield (
+            "The lower figure leaves out the weights. "
+            "Other developers report that the CPU reads them straight from their file."
+        )
     elif fit.compute_units:
-        yield "The low end has the weights, which iOS 27 charges on the Neural Engine."
+        yield (
+            "The lower figure includes the weights, "
+            "because iOS 27 counts them when the Neural Engine is used."
+        )

@@ -1,4 +1,4 @@
-"""The table of formats, and the verbs that work for any of them without starting a worker."""
+"""The table of formats, and the calls that work on any of them without starting a worker."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Any
 
 from gptlab import files
 from gptlab.errors import Findings, GptlabError, require_choice, whole_number
-from gptlab.formats.base import LOAD_OPTIONS, Format, LoadOptions, Runtime, inferring
+from gptlab.formats.base import LOAD_OPTIONS, Format, LoadOptions, Runtime
 from gptlab.formats.coreai.format import CoreAI
 from gptlab.formats.coreml.format import CoreML
 from gptlab.formats.executorch.format import ExecuTorch
@@ -88,9 +88,13 @@ def _calibration_text(model: Model | Module, chosen: dict[str, Any]) -> Any:
     if (text := chosen.get("calibration")) is None:
         return None
     if not model.checkpoint:
-        raise GptlabError(f"calibration is for a model from a checkpoint, which {model} is not.")
+        raise GptlabError(
+            f"calibration needs trained weights, and {model} has no checkpoint: leave it unset."
+        )
     if chosen.get("weights") not in CALIBRATED:
-        raise GptlabError(f"calibration goes with weights of {', '.join(map(repr, CALIBRATED))}.")
+        raise GptlabError(
+            f"calibration applies only when weights is one of {', '.join(map(repr, CALIBRATED))}."
+        )
     text = prompts.text_of(text)
     if not isinstance(text, Iterable):
         raise GptlabError(f"calibration takes text or a Path, not a {type(text).__name__}.")
@@ -105,6 +109,7 @@ def _calibration_text(model: Model | Module, chosen: dict[str, Any]) -> Any:
 
 
 def _check_features(format: Format, shape: Any, options: Options) -> None:
+    """Refuse an option that this format lacks, and name a format that has it."""
     used = {name for name in OPTIONS if getattr(options, name)} | {type(shape).__name__}
     for other in FORMATS.values():
         lacking = sorted(used.intersection(other.features).difference(format.features))
@@ -120,7 +125,9 @@ def _check_features(format: Format, shape: Any, options: Options) -> None:
 
 def _check_language_model(model: Model, shape: Any, options: Options) -> None:
     if not isinstance(shape, Shape):
-        raise GptlabError(f"The shape must be a strategy like Static(64), not {shape!r}.")
+        raise GptlabError(
+            f"The shape must be like gl.Static(64) or gl.Range(1, 64), not {shape!r}."
+        )
     if shape.longest > model.n_positions:
         raise GptlabError(
             f"{shape} goes past the model's {model.n_positions} positions: choose a shorter length."

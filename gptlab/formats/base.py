@@ -3,8 +3,7 @@
 import importlib
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,6 +24,7 @@ TOKENIZER_REMEDY = "Save the package alone, with `save`, and give the app a toke
 LAST = {"logits": "last"}
 WORKER_ENVIRONMENT = (
     ("TQDM_DISABLE", "1"),
+    ("THP_MEM_ALLOC_ENABLE", "1"),  # on Linux, torch then fills its large tensors far sooner
     ("HF_HUB_DISABLE_TELEMETRY", "1"),
     ("DISABLE_SAFETENSORS_CONVERSION", "1"),  # transformers would ask the hub to convert
 )
@@ -37,20 +37,6 @@ class Choice(NamedTuple):
     options: dict[str, Any]  # of `convert`
     label: str = ""  # for the ways that can save memory
     is_for_cpu: bool = False
-
-
-@contextmanager
-def inferring() -> Iterator[None]:
-    """Run torch on as few threads as a worker has. With more, a busy machine is 20 times slower."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(min(before, workers.THREADS))
-    try:
-        with torch.inference_mode():
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class Runtime:
@@ -76,7 +62,7 @@ class RuntimeKind:
     location: str  # its `Runtime` class, as "module:Class"
     description: str  # what a figure from it was measured on
     caveat: str = ""  # what a page says under its figures
-    is_stand_in: bool = False  # whether a phone runs another, so that its memory says nothing
+    is_stand_in: bool = False  # whether phones use another runtime, so that its memory is no guide
     maps_weights: bool = False  # whether the weights are known to lie outside the footprint
     is_native: bool = False  # whether it is Apple's own, which compiles and picks processors
     hidden: tuple[str, ...] = ()  # libraries that would only raise its baseline
@@ -118,15 +104,17 @@ class Format:
     runtimes: ClassVar[tuple[RuntimeKind, ...]]
     package_class: ClassVar[Any]  # its subclass of `Package`
     library: ClassVar[str]  # the distribution that writes it
-    extra: ClassVar[str | None] = None  # that installs the library, if gptlab alone does not
+    extra: ClassVar[str | None] = None  # gptlab's extra that installs the library, if it needs one
     hidden: ClassVar[Sequence[str]] = ()  # libraries that its writer would import in vain
     main: ClassVar[str] = "forward"  # the name of the default function
-    features: ClassVar[tuple[str, ...]] = ()  # of the options and shapes that some format lacks
+    features: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the options and shapes that it has and some others lack
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)  # the default is first
     compressions: ClassVar[tuple[str, ...]] = ()  # the values of `weights`, most faithful first
     targets: ClassVar[tuple[str, ...]] = ()
     chunk: ClassVar[int] = 32  # tokens of prefill: more are reported to fail on the Neural Engine
-    is_advised: ClassVar[bool] = False  # whether its need is known well enough to choose by
+    is_advised: ClassVar[bool] = False  # whether its memory is known well enough for `advise`
     has_swift: ClassVar[bool] = False  # whether gptlab's Swift can call it
     has_kotlin: ClassVar[bool] = False  # whether gptlab's Kotlin can, if it has a cache
     has_compute_units: ClassVar[bool] = False  # whether an app can choose the processors
@@ -169,7 +157,7 @@ class Format:
         return None
 
     def layout(self, request: Request) -> Layout:
-        """How the file for `request` will be called. Only running a module tells its outputs."""
+        """How the file for `request` will be called. A module's outputs are not known yet."""
         if isinstance(request.model, Module):
             return Layout({self.main: request.model.inputs}, ())
         options = request.options

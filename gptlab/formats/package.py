@@ -38,8 +38,8 @@ class Package:
 
     def plan(self, length: int | None = None, function: str | None = None) -> Plan:
         raise GptlabError(
-            f"A {self.format.title} file declares no memory to plan: "
-            "gl.estimate gives a language model's totals."
+            f"A {self.format.title} file does not declare the memory that it needs, "
+            "so it has no plan: gl.estimate gives a language model's totals."
         )
 
     def need(self, function: str | None = None) -> Need:
@@ -72,6 +72,7 @@ class Package:
 
     @cached_property
     def contents(self) -> tuple[Layout, Request | None]:
+        """What the file declares, with what gptlab's stamp adds to that."""
         declared, stamp = self.read()
         if not stamp:
             return declared, None
@@ -80,15 +81,17 @@ class Package:
 
     @property
     def layout(self) -> Layout:
-        return self.contents[0]
+        layout, _ = self.contents
+        return layout
 
     @cached_property
     def request(self) -> Request | None:
         """`convert` sets the whole request. A stamp has no paths, text or weights in it."""
-        return self.contents[1]
+        _, request = self.contents
+        return request
 
     def require_made_from(self, model: Model) -> None:
-        """Of someone else's package, only the size of the vocabulary can be compared."""
+        """Refuse another model. For someone else's package, only the vocabulary's size is known."""
         self.layout.require_vocabulary(model)
         if self.request and self.request.is_language_model:
             model.require_match(self.request.language_model, self.path.name)
@@ -121,7 +124,7 @@ class Package:
         start: str | None = None,
         study: Any = None,
     ) -> Path:
-        """Verify the package, and write a folder for an app, whatever its verdict is."""
+        """Verify the package, and write a folder for an app, even if it does not fit."""
         from gptlab.fit.budget import Budget
         from gptlab.fit.check import runs_in
         from gptlab.keyboard.suggest import Suggesting

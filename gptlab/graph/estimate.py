@@ -172,14 +172,16 @@ class Estimate(Planned):
     parts: dict[str, int]  # bytes as stored: embedding, layers, cache, activations, logits
 
     def __repr__(self) -> str:
-        parts = ", ".join(f"{name} {megabytes(size)}" for name, size in self.parts.items() if size)
-        expanded = self.expanded_weight_bytes > self.weight_bytes
-        total = megabytes(self.total_bytes) + (" with the weights expanded" if expanded else "")
-        return f"Planned from the config: {parts}. In all, {total}."
+        # At the worst op, a few bytes of inputs may be all that is in memory beside the logits.
+        shown = [f"{name} {megabytes(size)}" for name, size in self.parts.items() if size >= 1024]
+        total = megabytes(self.need.low)
+        if self.need.high > self.need.low:
+            total += f", or {megabytes(self.need.high)} if the phone expands or copies the weights"
+        return f"Planned from the config: {', '.join(shown)}. In all, {total}."
 
 
 class Peak(NamedTuple):
-    """The bytes that are alive at the worst op."""
+    """The bytes that are in memory at the op that needs the most."""
 
     activations: int
     logits: int
@@ -214,6 +216,7 @@ def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -
             sizes.arange(tokens)
 
     def totals(bytes_by_name: dict[str, int]) -> tuple[int, int]:
+        """The bytes outside the layers, and in all the layers of the whole model."""
         outer = sum(n for name, n in bytes_by_name.items() if not name.startswith("layer_"))
         layers = sum(
             n * times

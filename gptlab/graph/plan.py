@@ -73,15 +73,17 @@ class Plan(Planned):
     def __repr__(self) -> str:
         weights = f"{megabytes(self.weight_bytes)} of weights"
         if self.expanded_weight_bytes > self.weight_bytes:
-            weights += f" ({megabytes(self.expanded_weight_bytes)} if expanded at load)"
+            weights += (
+                f" ({megabytes(self.expanded_weight_bytes)} if the phone expands or copies them)"
+            )
         states = f", {megabytes(self.state_bytes)} of states" if self.state_bytes else ""
-        left_out = f" Not planned: {'; '.join(self.left_out)}." if self.left_out else ""
+        left_out = f" The plan leaves out {'; '.join(self.left_out)}." if self.left_out else ""
         parts = f"{weights}{states} and {megabytes(self.peak_bytes)} of activations"
         return f"Planned{self.where}: {parts}, {megabytes(self.total_bytes)} in all.{left_out}"
 
     @property
     def where(self) -> str:
-        """A package of fixed shapes has no length, unless it takes tokens."""
+        """Words such as " at length 64". They are empty for fixed inputs that are not tokens."""
         layout = self.package and self.package.layout
         has_length = not layout or layout.tokens or layout.is_flexible
         return f" at length {self.length:,}" if has_length else ""

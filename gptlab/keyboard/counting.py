@@ -37,7 +37,7 @@ class Counting:
         self.is_opening = np.append(True, is_end[text.sequence[:-1]])  # for each of the sequence
 
     def table(self) -> WordTable:
-        spelt = self._spellings(self._vouched())
+        spelt = self._spellings(self._safe_symbols())
         symbols = sorted(spelt, key=lambda symbol: (self.alphabet.bare(symbol), symbol))
         if len(symbols) > MOST_SYMBOLS:
             raise GptlabError(f"The text has over {MOST_SYMBOLS:,} distinct words: use a part.")
@@ -54,7 +54,7 @@ class Counting:
         spellings = [spelt[symbol] for symbol in symbols]
         return WordTable(spellings, unigrams, *phrases, self._capitalises(), self.alphabet)
 
-    def _vouched(self) -> set[str]:
+    def _safe_symbols(self) -> set[str]:
         """The symbols that may ship. Punctuation and compounds are held to the rule for phrases."""
         dictionary = self.dictionary
         distinct, places = np.unique(np.array(self.symbols, object), return_inverse=True)
@@ -93,6 +93,7 @@ class Counting:
         return {symbol: found.get(symbol, symbol) for symbol in symbols}
 
     def _unigrams(self, symbols: list[str], counts: np.ndarray) -> np.ndarray:
+        """Each symbol's probability, from its count in the text and in the dictionary."""
         usual = self.dictionary.counts if self.dictionary else {}
         prior = np.array([usual.get(symbol, 0) for symbol in symbols], np.float64)
         weight = np.clip(counts.sum(), 1, DICTIONARY_WEIGHT)
@@ -133,6 +134,7 @@ class Counting:
         return np.where(self.is_opening, USUAL, cases)
 
     def _capitalises(self) -> bool:
+        """Whether most of the text's sentences start with a capital."""
         openings = np.bincount(self.text.sequence, self.is_opening)
         capitals = openings[[form[:1].isupper() for form in self.text.forms]].sum()
         return bool(capitals > openings[[form[:1].islower() for form in self.text.forms]].sum())

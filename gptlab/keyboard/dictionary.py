@@ -1,4 +1,4 @@
-"""The words that are known to be no one's secret: a language's, or a list of the user's."""
+"""The words that are safe to ship: those of a language, or of the user's own list."""
 
 import functools
 import gzip

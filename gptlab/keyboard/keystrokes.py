@@ -34,7 +34,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Keystrokes(Score):
-    """The score of all that was given: the model, with the lexicon if there is one."""
+    """Its own fields are the score of the whole keyboard: the model, with any lexicon."""
 
     scores: list[Score]
     characters: int
@@ -65,13 +65,15 @@ def keystrokes(
     allow_offensive: bool = False,
     start: str | None = None,
 ) -> Keystrokes:
-    """The typist takes a word as soon as it is offered, for one key, which types its space too."""
+    """Count the keys saved by a typist who takes each word as soon as it is suggested."""
     count = whole_number("count", count, 1, MOST_WORDS)
     blocked = word_list("blocked", blocked)
     suggesting = Suggesting.of(lexicon, blocked, allow_offensive, start)
     given = corpus.messages_in(text)
     if sum(map(len, given)) > MOST_CHARACTERS:
-        raise GptlabError(f"The text is over {MOST_CHARACTERS:,} characters: a few pages will do.")
+        raise GptlabError(
+            f"The text is over {MOST_CHARACTERS:,} characters: a few pages are enough."
+        )
     if not any(map(WORD.search, given)):
         raise GptlabError("The text has no words: give some messages to type.")
     messages = _unseen(given, lexicon) if lexicon else given
@@ -93,7 +95,9 @@ def _unseen(messages: list[str], lexicon: Lexicon) -> list[str]:
     """A message that the lexicon has learnt from would flatter it."""
     unseen = [message for message in messages if not lexicon.has_seen(message)]
     if not any(map(WORD.search, unseen)):
-        raise GptlabError("The lexicon was made from this very text: hold some out to judge it on.")
+        raise GptlabError(
+            "The lexicon was made from this very text: score it on messages that it has not seen."
+        )
     return unseen
 
 
@@ -111,7 +115,9 @@ def _score(
             for place in range(*word.span()):
                 asked += 1
                 if folded(word[0]) in map(folded, suggest(message[:place])):
-                    saved += word.end() - place - 1 + message.startswith(" ", word.end())
+                    # One key takes the rest of the word, and the space after it.
+                    end = word.end() + 1 if message.startswith(" ", word.end()) else word.end()
+                    saved += end - place - 1
                     are_foreseen[-1] = place == word.start()
                     break
     ms = 1000 * (time.perf_counter() - start)

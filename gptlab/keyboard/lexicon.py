@@ -31,7 +31,10 @@ class LeftOut(pd.DataFrame):
     def _repr_mimebundle_(self, **_: object) -> dict[str, object]:
         from gptlab.ui.display import block, private
 
-        note = "The words that were kept back are shown only in the notebook."
+        note = (
+            "The words that were left out of the lexicon may be private, "
+            "so only the notebook shows them."
+        )
         return private({}, block("common.paragraph", note))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from gptlab import files, folders, workers
 from gptlab.errors import GptlabError, whole_number
 from gptlab.keyboard import corpus, screening
-from gptlab.models import Model, cards, from_pretrained, read_config, require_model
+from gptlab.models import Model, cards, from_pretrained, read_config, require_model, tensors
 from gptlab.text import prompts, words
 from gptlab.text.cursor import straightened
 
@@ -132,11 +132,11 @@ def _write_model(model: Model, numbers: dict[int, int], folder: Path) -> None:
 
     assert model.checkpoint
     by_token = model.weight_names("embedding") + model.weight_names("head")
-    tensors = {
+    trimmed = {
         name: (read()[list(numbers)] if name in by_token else read()).contiguous()
-        for name, read in model.checkpoint.used_tensors(model.tensor_names()).items()
+        for name, read in tensors.used(model.checkpoint, model.tensor_names()).items()
     }
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    save_file(trimmed, folder / "model.safetensors", {"format": "pt"})
     for name in ("config.json", "generation_config.json"):
         if path := model.checkpoint.file(name):
             config = _renumbered(read_config(path), numbers)

@@ -15,8 +15,8 @@ ELEMENTS = 2**17  # compared at a time, to stay in the processor's cache
 # The fraction by which outputs may differ. Rounding moves them by a third of this at most.
 FP16_TOLERANCE = 0.03
 FP32_TOLERANCE = 0.003
-# In nats, at any one position. It shows a fault in a few likely tokens, which the fractions miss
-# where logits are large.
+# The most KL divergence at any one position. Where logits are large, the fractions above would
+# miss a fault in a few likely tokens.
 MOST_DIVERGENCE = 0.25
 
 
@@ -45,10 +45,13 @@ def distance(pairs: Pairs, are_logits: bool) -> Distance:
     agrees = []
     for ours, theirs in _tiles(pairs):
         difference = ours - theirs
-        errors.append(float(difference.abs().max()))
-        values.append(float(theirs.abs().max()))
+        errors.append(_largest(difference))
+        values.append(_largest(theirs))
         if not math.isfinite(errors[-1]):
-            raise GptlabError("The outputs are not finite: gl.trace finds the op. Or try fp32.")
+            raise GptlabError(
+                "The outputs have infinities or NaN: "
+                'find the op with gl.trace, or try precision="fp32".'
+            )
         if are_logits:
             nats.append(divergences(ours, theirs))
             agrees.append(torch.as_tensor(ours.numpy().argmax(-1) == theirs.numpy().argmax(-1)))
@@ -66,10 +69,14 @@ def distance(pairs: Pairs, are_logits: bool) -> Distance:
 
 
 def divergences(ours: Tensor, theirs: Tensor) -> Tensor:
-    """For each row of logits, the nats from PyTorch's distribution to the package's."""
-    ours = ours.log_softmax(-1)
-    theirs = theirs.log_softmax(-1)
-    return torch.linalg.vecdot(theirs.exp(), theirs - ours).clamp(min=0)
+    """The KL divergence of each row of the package's logits from PyTorch's, in nats."""
+    surprise = theirs.log_softmax(-1).sub_(ours.log_softmax(-1))
+    return surprise.mul_(theirs.softmax(-1)).sum(-1).clamp(min=0)
+
+
+def _largest(values: Tensor) -> float:
+    lowest, highest = values.aminmax()
+    return float(torch.maximum(-lowest, highest))
 
 
 def _tiles(pairs: Pairs) -> Iterator[tuple[Tensor, Tensor]]:

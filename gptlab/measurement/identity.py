@@ -1,4 +1,4 @@
-"""Which package a run or a reading is of. What people wrote is read into values first."""
+"""Decides whether two runs or readings are of the same package, however people spelt it."""
 
 import re
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ FILLED_IN = ("target", "precision", "graph")  # where a sheet has "unset", `conv
 
 @dataclass(frozen=True)
 class Label:
-    """What no request says of a run: a reading's own words, or how a package was loaded."""
+    """What is known of a run besides its request: a sheet's cells, or how it was loaded."""
 
     model: str | None = None
     shape: str | None = None
@@ -28,7 +28,7 @@ class Label:
 
 
 def label_of(package: Package, layout: Layout) -> Label:
-    """What names a package, where its request does not."""
+    """Someone else's package is known by its file name. One function of ours, by its shape."""
     shape = str(layout.shape or "unbounded")
     if not package.request:
         return Label(package.path.stem, shape)
@@ -58,8 +58,8 @@ class Identity:
             return cls(name, shape, options, need.weights if need else None)
         model = request.language_model
         family = None if model.checkpoint else type(model).__name__
-        known = model.parameters, model.checkpoint, family
-        return cls(str(model), shape or request.shape, options, *known)
+        shape = shape or request.shape
+        return cls(str(model), shape, options, model.parameters, model.checkpoint, family)
 
     @property
     def lengths(self) -> object:
@@ -83,7 +83,7 @@ class Identity:
         return {name: (mine, theirs) for name, (mine, theirs) in pairs.items() if mine != theirs}
 
     def is_shorter_than(self, other: "Identity") -> bool:
-        """Whether only its length sets it apart, so that the other can need no less."""
+        """Whether the two differ only in length, so that the other needs at least as much."""
         if not (isinstance(self.shape, Shape) and isinstance(other.shape, type(self.shape))):
             return False
         return self.shape.longest < other.shape.longest and not self.differences(other, "shape")

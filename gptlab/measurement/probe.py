@@ -26,6 +26,7 @@ PHASES = (
     "unload",
     "warm load",
 )
+MAPPING = ("load", "later predicts")  # mapped pages are slow to count, and peak after one of these
 LATER_PREDICTS = 2
 SLOW = 0.03  # after a predict that takes this many seconds, no more are made
 POINTS = 200  # kept of each phase
@@ -39,7 +40,7 @@ class Phase:
     ms: list[float]  # since the phase began
     footprint: list[int]
     peak: int
-    mapped: int | None = None  # resident bytes of the model's own files, at the phase's end
+    mapped: int | None = None  # resident bytes of the model's own files, if they were counted
     neural: int | None = None  # the Neural Engine's peak, which footprint leaves out
     output: str = ""
 
@@ -156,7 +157,7 @@ class Sampler(workers.Watcher):
         kept = thin(values)
         ms = (1000 * (times[kept] - times[0])).round(2).tolist()
         peak = max(int(values.max()), exact - self.baseline if exact else 0)
-        mapped = self.gauge.mapped(self.model_files) if alive else None
+        mapped = self.gauge.mapped(self.model_files) if alive and self.phase in MAPPING else None
         phase = Phase(self.phase, ms, values[kept].tolist(), peak, mapped, neural, output)
         self.curve.append(phase)
         self.samples = []

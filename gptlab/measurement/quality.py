@@ -121,14 +121,14 @@ def _ids(model: Model, text: Prompt | None, calibration: object) -> list[int]:
         text = prompts.passage() if tokenizer else prompts.seeded_ids(model.vocab_size, 256)
     ids = prompts.encode(text, tokenizer, model.vocab_size)
     if str(calibration)[:16] in (prompts.digest(text)[:16], prompts.digest(ids)[:16]):
-        raise GptlabError("The package was calibrated on this very text: judge it on another.")
+        raise GptlabError("The package was calibrated on this very text: score it on another.")
     if not 2 <= len(ids) <= MAX_TOKENS:
         raise GptlabError(f"The text has {len(ids):,} tokens: give 2 to {MAX_TOKENS:,}.")
     return ids
 
 
 def _positions(session: Session, model: Model, ids: list[int]) -> Iterator[tuple[Any, Any, int]]:
-    """The package's logits, PyTorch's, and the token that did follow, in windows of its length."""
+    """For each position: the package's logits, PyTorch's, and the token that really follows."""
     import torch
 
     from gptlab.models import oracle
@@ -149,7 +149,7 @@ def _positions(session: Session, model: Model, ids: list[int]) -> Iterator[tuple
 
 
 def _continued(session: Session, model: Model, ids: list[int]) -> Continuation:
-    """What each makes of the start of `ids`, greedily."""
+    """How the package and PyTorch each continue the start of `ids`, with no sampling."""
     from gptlab.models import oracle
 
     room = session.layout.length()

@@ -18,7 +18,6 @@ from gptlab.models import AnyFamily, Settings
 from gptlab.spec import DEFAULTS, OPTIONS, Need, Request
 
 COARSE_MS = 50
-NO_PLAN = "It has no plan: "
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,7 @@ class Run:
     number: int | None = None  # in the explorer, where it decides the run's colour
     sheet: str | None = None  # the name of the file that the explorer took a reading from
     resized_from: AnyFamily | None = None  # the model whose tokenizer it is meant to have
+    plan_note: str | None = None  # which run a reading took its plan from, or why it has none
 
     @cached_property
     def model(self) -> str | None:
@@ -125,7 +125,7 @@ class Run:
     def remark(self) -> str | None:
         every = f": sampled every {self.sampled_ms / 1000:g} s" if self.sampled_ms else ""
         caveat = f"Its peak is a lower bound{every}." if self.coarse else None
-        return " ".join(filter(None, [self.note, caveat])) or None
+        return " ".join(filter(None, [self.note, self.plan_note, caveat])) or None
 
     @property
     def peak(self) -> int | None:
@@ -209,22 +209,19 @@ def _run_of(reading: Run, same_shape: list[Run]) -> Run | str:
         return f"the runs of that shape have another {first}"
     if not (found := [run for run in found if reading.length in (None, run.length)]):
         return "the runs of that shape have another length"
-    if (
-        "graph" not in reading.identity.options
-    ):  # then it is more likely to be of a plain conversion
+    if "graph" not in reading.identity.options:  # then it is probably of a plain coremltools script
         found = [run for run in found if run.identity.options.get("graph") == "traced"] or found
     longest = max(found, key=lambda run: run.length or 0).length
     plans = {(r.planned_weights, r.planned_activations): r for r in found if r.length == longest}
     if len(plans) > 1:
         return f"it could be of {len(plans)} packages, so give its model and options in columns"
-    run = plans.popitem()[1]
+    (run,) = plans.values()
     return run if run.planned_weights is not None else f"its run has none ({run.note})"
 
 
 def _with_outcome(reading: Run, outcome: Run | str) -> Run:
-    own_words = (reading.note or "").partition(NO_PLAN)[0].strip()  # a run may have come since
     if isinstance(outcome, str):
-        return replace(reading, note=f"{own_words} {NO_PLAN}{outcome}.".strip())
+        return replace(reading, plan_note=f"It has no plan: {outcome}.")
     unusual = [
         f"{name}={value}"
         for name, value in outcome.identity.options.items()
@@ -236,5 +233,5 @@ def _with_outcome(reading: Run, outcome: Run | str) -> Run:
         reading,
         planned_weights=outcome.planned_weights,
         planned_activations=outcome.planned_activations,
-        note=f"{own_words} The plan assumes {assumed}.".strip(),
+        plan_note=f"The plan assumes {assumed}.",
     )

@@ -37,7 +37,7 @@ def is_computer(host: str | None) -> bool:
 
 
 def for_a_report(run: Run) -> Run:
-    """A report is there to show a prompt's logits, and readings as their sheet has them."""
+    """A report also shows the prompt with its logits, and readings as their sheet has them."""
     if run.source == "reported":
         return run
     return replace(figures_of(run), logits=run.logits)

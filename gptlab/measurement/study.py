@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import pandas as pd
@@ -26,7 +26,7 @@ IDENTITY = ("model", "shape", "runtime", "source")
 TIMES = ("load_ms", "warm_load_ms", "predict_ms")
 NUMBERS = (*TIMES, "max_logit_error", "kl_divergence", "top1_agreement")
 REMARKS = {"error": "error", "note": "remark", "host": "host"}
-FORMAT: Final = "gptlab-study"
+FORMAT = "gptlab-study"
 VERSION = 2
 LIMIT_MB = 512
 
@@ -67,10 +67,12 @@ class Study:
         return table.join(settings.drop(columns=table.columns, errors="ignore"))
 
     def save(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
-        """Write it as JSON, whole or not at all. It replaces a study that it has grown from."""
+        """Write it as JSON, whole or not at all. It replaces a study whose runs are all in it."""
         path = files.absolute(path)
-        earlier = {} if overwrite or files.is_empty(path) else _grown_from(path, self.runs)
-        write_file(self.runs, path, earlier)
+        if overwrite or files.is_empty(path):
+            write_file(StudyFile(list(self.runs)), path)
+        else:  # an explorer's file keeps its controls
+            write_file(replace(_grown_from(path, self.runs), runs=list(self.runs)), path)
         return path
 
     @classmethod
@@ -123,7 +125,7 @@ class Study:
         """Write a Swift package that measures these runs' packages on a phone or a Mac.
 
         Each range is also tried with each of `defaults` as its default length. With
-        `one_at_a_time`, the launches instead go from the first range to Vime's recipe.
+        `one_at_a_time`, each launch changes one option, to find what causes a spike.
         """
         from gptlab.ship import kit
 
@@ -138,52 +140,57 @@ class Study:
         show_study(self)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Header:
     format: Literal["gptlab-study"]
     version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-@dataclass(frozen=True)
-class StudyFile(_Header):
+@dataclass
+class StudyFile:
     runs: list[Run]
     form: dict[str, Any] | None = None  # an explorer's controls
     removed: list[list[Run]] = field(default_factory=list)  # what each Undo there brings back
 
 
-def write_file(runs: Sequence[Run], path: Path, beside: dict[str, Any] | None = None) -> None:
-    """Write the runs, and any fields `beside` them. `json` can write a path that is not UTF-8."""
-    own = {"format": FORMAT, "version": VERSION, "runs": list(map(as_saved, runs))}
-    fields = (beside or {}) | own
+def write_file(study: StudyFile, path: Path) -> None:
+    """`json` is used because msgspec cannot write a path that is not UTF-8."""
+    fields = {
+        "format": FORMAT,
+        "version": VERSION,
+        "runs": list(map(_as_saved, study.runs)),
+        "form": study.form,
+        "removed": [list(map(_as_saved, runs)) for runs in study.removed],
+    }
     with files.replacing(path) as draft:
         draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
 
 
-def as_saved(run: Run) -> dict[str, Any]:
+def _as_saved(run: Run) -> dict[str, Any]:
     """A file keeps only a digest of the text that a package was calibrated on."""
     request = run.request and msgspec.structs.replace(run.request, calibration_text=None)
     return msgspec.to_builtins(replace(run, request=request))
 
 
-def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
-    """The fields of the study at `path`. Refuse if saving `runs` there would lose any of it."""
+def _grown_from(path: Path, runs: Sequence[Run]) -> StudyFile:
+    """Read the study at `path`. Refuse if saving `runs` there would lose any of its own."""
     remedy = "choose another place or pass overwrite=True"
     try:
-        earlier = read_file(path).runs
+        saved = read_file(path)
     except GptlabError:
         raise GptlabError(f"{path} exists already, and is not a study: {remedy}.") from None
-    earlier = with_plans([*earlier, *runs])[: len(earlier)]  # a reading may have gained a plan
-    kept = msgspec.convert(list(map(as_saved, runs)), list[Run])  # as they would be read back
+    earlier = with_plans([*saved.runs, *runs])[: len(saved.runs)]  # a reading may have gained one
+    kept = msgspec.convert(list(map(_as_saved, runs)), list[Run])  # as they would be read back
     if lost := (_counted(earlier) - _counted(kept)).total():
         raise GptlabError(
-            f"{path} exists already, and this study lacks {lost} of its runs: "
-            f"add Study.load of it to this one, {remedy}."
+            f"{path} exists already, and saving over it would lose {lost} of its runs: "
+            f"add Study.load(path) to this study, {remedy}."
         )
-    return dict(json.loads(files.read_text(path, LIMIT_MB)))
+    return saved
 
 
 def _counted(runs: list[Run]) -> Counter[str]:
-    return Counter(json.dumps(as_saved(run)) for run in runs)
+    return Counter(json.dumps(_as_saved(run)) for run in runs)
 
 
 def read_file(path: Path) -> StudyFile:
@@ -193,19 +200,26 @@ def read_file(path: Path) -> StudyFile:
         header = msgspec.convert(fields, _Header)
         if header.version == 1:
             runs = msgspec.convert(fields.get("runs"), list[dict[str, Any]])
-            return StudyFile(FORMAT, VERSION, list(map(_migrated, runs)))
+            return StudyFile(list(map(_migrated, runs)))
         if header.version == VERSION:
-            return msgspec.convert(fields, StudyFile)
+            study = msgspec.convert(fields, StudyFile)
+            return replace(study, runs=list(map(_with_plan_note, study.runs)))
     raise GptlabError(
         f"{path} was saved by a newer gptlab (study version {header.version}): upgrade gptlab."
     )
+
+
+def _with_plan_note(run: Run) -> Run:
+    """Earlier releases kept this in `note`, where it would stay after the reading found a plan."""
+    note, start, reason = (run.note or "").partition("It has no plan: ")
+    return replace(run, note=note.strip() or None, plan_note=start + reason) if start else run
 
 
 def _migrated(fields: dict[str, Any]) -> Run:
     """Version 1 kept names and settings where version 2 keeps the request."""
     label = msgspec.convert(fields, Label)
     run = replace(msgspec.convert(fields, Run), label=label)
-    run = replace(run, need=_need(run))
+    run = _with_plan_note(replace(run, need=_need(run)))
     request = None
     if run.source == "measured" and run.runtime and label.model:
         shape = shapes.parse(label.shape or "")

@@ -69,7 +69,8 @@ def _expand(model: Model, grid: dict[str, Any]) -> list[Point]:
             raise GptlabError(f"There is nothing called {name!r} to sweep: try {', '.join(names)}.")
         if name in model.settings and model.checkpoint:
             raise GptlabError(
-                f"{model}'s weights fix its {name}: for random ones, pass its config.json."
+                f"{model} is trained, so its {name} cannot change. "
+                "To sweep that with random weights, pass its config.json to gl.from_pretrained."
             )
         if isinstance(values, str | dict) or not isinstance(values, Iterable):
             values = [values]

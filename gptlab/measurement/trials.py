@@ -15,7 +15,7 @@ from gptlab.formats.base import LOAD_OPTIONS, LoadOptions
 from gptlab.measurement import host, probe
 from gptlab.measurement.identity import Label, label_of
 from gptlab.measurement.run import Run, figures
-from gptlab.measurement.study import Study, read_file, write_file
+from gptlab.measurement.study import Study, StudyFile, read_file, write_file
 from gptlab.models import Model, Settings, require_model
 from gptlab.predict import convert
 from gptlab.spec import Module, Request, Shape, shapes_at
@@ -42,7 +42,7 @@ class MeasureOptions:
             object.__setattr__(self, "limit_mb", positive_number("limit_mb", self.limit_mb))
 
     def require_readable_prompt(self, model: Model | Module | None, vocab_size: int | None) -> None:
-        """With no tokenizer, a prompt must be ids. A bad one is no fault of the package's."""
+        """Refuse a bad prompt now, or it would look like a fault in the package."""
         checkpoint = model.checkpoint if model and isinstance(self.prompt, str) else None
         if self.prompt is not None and not (checkpoint and checkpoint.has_tokenizer()):
             prompts.encode(self.prompt, vocab_size=vocab_size or 2**31)
@@ -61,7 +61,7 @@ class Trial:
 
     @classmethod
     def of(cls, model: Model, shape: Shape, **options: Any) -> "Trial":
-        """Sort `convert`'s options from `measure`'s, and refuse bad ones."""
+        """Split the options into those of `convert` and those of `measure`, and check them."""
         require_model(model)
         load = LoadOptions(**{name: options.pop(name) for name in LOAD_OPTIONS if name in options})
         others = {name: options.pop(name, None) for name in ("length", "limit_mb", "prompt")}
@@ -119,28 +119,29 @@ def run_trials(
     remember: bool = False,
     recall: bool = False,
 ) -> list[Run]:
-    """Call `done` as each trial ends. A run that is remembered in the cache can be recalled."""
+    """Call `done` as each trial ends. `remember` caches its run, and `recall` reuses one."""
     runs: dict[int, Run] = {}
+    machine = (platform.node(), host.name()) if runner is run_here else None
 
-    def identity(index: int) -> object:
-        request, measuring = trials[index].request, trials[index].measuring
-        asked = (request.model.fingerprint(), request.shape, request.options, measuring)
-        return asked, runner is run_here and (platform.node(), host.name()), cache.code_version()
+    def key(trial: Trial) -> object:
+        request = trial.request
+        asked = request.model.fingerprint(), request.shape, request.options, trial.measuring
+        return asked, machine, cache.code_version()
 
-    def finish(index: int, run: Run) -> None:
+    for index, trial in enumerate(trials):
+        if recall and (run := _recall(key(trial))):
+            runs[index] = run
+            done(index, run)
+    pending = [index for index in range(len(trials)) if index not in runs]
+
+    def finish(place: int, run: Run) -> None:
+        index = pending[place]
         runs[index] = run
         done(index, run)
-
-    def keep(place: int, run: Run) -> None:
-        finish(pending[place], run)
         if remember and not run.error:  # a failure is tried again
-            _remember(identity(pending[place]), run)
+            _remember(key(trials[index]), run)
 
-    for index in range(len(trials) if recall else 0):
-        if run := _recall(identity(index)):
-            finish(index, run)
-    pending = [index for index in range(len(trials)) if index not in runs]
-    runner([trials[index] for index in pending], keep)
+    runner([trials[index] for index in pending], finish)
     return [runs[index] for index in range(len(trials))]
 
 
@@ -154,7 +155,7 @@ def _recall(identity: object) -> Run | None:
 def _remember(identity: object, run: Run) -> None:
     with suppress(GptlabError):  # a cache that cannot be written costs only time
         cache.discard(identity)
-        cache.fetch(identity, lambda folder: write_file([run], folder / "run.json"))
+        cache.fetch(identity, lambda folder: write_file(StudyFile([run]), folder / "run.json"))
 
 
 def warm_up(runtime: str) -> None:
@@ -175,7 +176,7 @@ def measure_package(
     warm_up(kind.name)
     with _accelerators if kind.is_native else nullcontext():
         workers.stage(f"Measuring {layout.shape or 'unbounded'}")
-        with loader.prepared() as ready:  # once: Core ML's own cache grows with each new path
+        with loader.prepared() as ready:  # compile once: Core ML caches every copy
             curve, failure = probe.record(ready, length, measuring.limit_mb)
             workers.stage(f"Verifying {layout.shape or 'unbounded'}")
             found: dict[str, Any] = failure
@@ -201,7 +202,7 @@ def measure_package(
 
 
 def _ask(doing: str, function: Any, loader: Loader, *arguments: Any, **how: Any) -> dict[str, Any]:
-    """Have a worker find some of a run's fields."""
+    """Call `function` in a worker, for some of a run's fields. A failure becomes its `error`."""
     try:
         return workers.call(loader.package.format.worker, function, loader, *arguments, **how)
     except workers.WorkerError as error:
@@ -263,7 +264,7 @@ def compare(model: Model, shapes: Iterable[Shape], **options: Any) -> Study:
 
 
 def feasible_trials(model: Model, shapes: Iterable[Shape], options: dict[str, Any]) -> list[Trial]:
-    """Refuse them all before any starts, if one cannot run."""
+    """A trial for each shape. If any of them cannot run, this refuses before one starts."""
     listed = list(shapes) if isinstance(shapes, Iterable) else [shapes]
     trials = [Trial.of(model, shape, **options) for shape in listed]
     for trial in trials:

@@ -14,15 +14,11 @@ from gptlab.errors import GptlabError
 from gptlab.formats import Loader, Runtime, modules
 from gptlab.measurement import distances
 from gptlab.measurement.distances import Pairs
-from gptlab.measurement.run import LogitsView, Prediction
+from gptlab.measurement.prompt_view import view_of
 from gptlab.models import Model, oracle
 from gptlab.predict.session import Session, example_call
-from gptlab.predict.word_search import WordSearch
-from gptlab.spec import Arrays, Buckets, Layout, Module, example_inputs
+from gptlab.spec import Arrays, Buckets, Layout, Module, Request, example_inputs
 from gptlab.text import prompts
-from gptlab.text.blocking import Blocking
-from gptlab.text.cursor import cursor_in
-from gptlab.text.words import vocabulary_of
 
 T = TypeVar("T")
 Fields = dict[str, Any]  # of a `Run`
@@ -36,12 +32,6 @@ SINGLE_TOKENS = 48
 # What is checked on a slow runtime.
 SLOW_WORK = 2 * 10**8  # parameters × tokens
 FEWEST_TOKENS = 4  # which is enough to call prefill
-TOP = 8  # tokens shown after each position
-COLUMNS = 24  # tokens in the heat map
-NEW_TOKENS = 12
-WORDS = 3
-MAX_POSITIONS = 128
-UNBOUNDED_ROOM = 1024
 
 
 class Stopwatch(Runtime):
@@ -92,12 +82,12 @@ def verify(
     try:
         if prompt is not None:
             viewed = model if isinstance(model, Model) else None
-            found["logits"] = _view(session, viewed, prompt, brief=affordable < length)
+            found["logits"] = view_of(session, viewed, prompt, is_brief=affordable < length)
         if model:
             if tokens < length:
                 found["note"] = f"Only {tokens} tokens were verified, since this runtime is slow."
             found |= _judge(loader, session, model, tokens)
-            found["failure"] = found.get("error")  # which has only figures and the model's name
+            found["failure"] = found.get("error")  # these errors hold nothing private
     except GptlabError as error:
         found |= {"error": str(error), "failure": "It failed while verifying."}
     while len(watch.times) < TIMED_CALLS and sum(watch.times) < TIME_BUDGET_MS:
@@ -105,7 +95,7 @@ def verify(
     if times_prompt and loader.layout.vocab_size:
         ids = prompts.seeded_ids(loader.layout.vocab_size, max(1, length // 2))
         fresh = Session(runtime, loader.layout)
-        found["first_word_ms"] = _timed(fresh.logits, ids, len(ids) - 1)[1]
+        _, found["first_word_ms"] = _timed(fresh.logits, ids, len(ids) - 1)
     return found | {"predict_ms": statistics.median(watch.times)}
 
 
@@ -118,12 +108,12 @@ def _affordable(loader: Loader, length: int) -> int:
 
 
 def _judge(loader: Loader, session: Session, model: Model | Module, length: int) -> Fields:
-    """Report errors against the original model, but allow for rounded weights in judging them."""
+    """The figures are distances from the original model. Passing allows for rounded weights."""
+    are_logits = isinstance(model, Model)
     if isinstance(model, Model):
         make_pairs = _logits_of(session, model, length)
     else:
         make_pairs = _outputs_of(session, model, length)
-    are_logits = isinstance(model, Model)
     distance = distances.distance(make_pairs(), are_logits)
     found: Fields = {
         "max_logit_error": distance.largest,
@@ -133,37 +123,52 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
 
     request = loader.package.request
     match = loader.package.match_weights(model) or drift.Match()
-    if match.wrong:
-        wrong = f"{len(match.wrong)} of its weights are not those of {model}"
-        return found | {"error": f"{wrong}, first {match.wrong[0]}."}
-    if request and request.is_language_model and isinstance(model, Model):
-        setting = model.differing_setting(request.language_model)  # random weights may hide one
-        if setting:
-            return found | {"error": f"It was made with another {setting} than {model} has."}
+    if error := _why_another_model(match, model, request):
+        return found | {"error": error}
+    if match.rounded and not match.folded:
+        try:  # PyTorch takes the package's rounded weights, so that compression explains nothing
+            match.round_model()
+            oracle.remembered.clear()
+            if match.replay and isinstance(model, Model):
+                replay = match.replay(session.runtime, session.layout)
+                _run_spans(Session(replay, session.layout), prompts.sample(model, length))
+                make_pairs = replay.pairs
+            distance = distances.distance(make_pairs(), are_logits)
+        finally:
+            oracle.forget()
+
     if match.folded:
-        allowed, _, _ = drift.allowance(match.fewest_bits)
-        found["note"] = f"Held only to {allowed:.0%} of PyTorch: {match.folded[0]} is unrecognised."
+        allowed = drift.allowance(match.fewest_bits).whole
         is_right = distance.over_spread <= allowed
+        found["note"] = (
+            f"The weight {match.folded[0]} could not be matched to the model's, "
+            f"so the outputs were only checked to within {allowed:.0%} of PyTorch's."
+        )
     else:
-        if match.rounded:
-            try:
-                match.round_model()
-                if match.replay and isinstance(model, Model):
-                    replay = match.replay(session.runtime, session.layout)
-                    _run_spans(Session(replay, session.layout), prompts.sample(model, length))
-                    make_pairs = replay.pairs
-                distance = distances.distance(make_pairs(), are_logits)
-            finally:
-                oracle.forget()
         is_right = distance.is_rounding(request.options.precision if request else None)
     if not is_right:
-        wrong = f"The package differs from PyTorch by {distance.largest:.3g}, more than rounding"
         has_choice = len(loader.package.format.precisions) > 1
         remedy = 'try precision="fp32"' if has_choice else "convert it again"
-        found["error"] = f"{wrong} explains. If the model is the right one, {remedy}."
+        found["error"] = (
+            f"The package differs from PyTorch by {distance.largest:.3g}, "
+            f"more than rounding explains. If the model is the right one, {remedy}."
+        )
     elif are_logits and found["kl_divergence"] > SPOILT_NATS:
-        found["note"] = "It is the model's own, but compression has spoilt it: give it more bits."
+        found["note"] = (
+            "It was converted correctly, but compression has spoilt its answers: give it more bits."
+        )
     return found
+
+
+def _why_another_model(match: drift.Match, model: Model | Module, request: Request | None) -> str:
+    """Logits may not show this, since random weights can hide a wrong setting."""
+    if match.wrong:
+        more = f" and {len(match.wrong) - 1} more" if len(match.wrong) > 1 else ""
+        return f"Its weights are not those of {model}: it differs in {match.wrong[0]}{more}."
+    if not (request and request.is_language_model and isinstance(model, Model)):
+        return ""
+    setting = model.differing_setting(request.language_model)
+    return f"It was made with another {setting} than {model} has." if setting else ""
 
 
 def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pairs]:
@@ -175,7 +180,7 @@ def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pair
     actual = _run_spans(session, ids)
 
     def pairs() -> Pairs:
-        expected = oracle.logits(model, ids)  # causal, so it serves every prefix
+        expected = oracle.remembered_logits(model, ids)
         return [(rows, expected[end - len(rows) : end]) for rows, end in actual]
 
     return pairs
@@ -205,7 +210,7 @@ def _spans(layout: Layout, length: int) -> list[tuple[int, int]]:
         if isinstance(layout.shape, Buckets):
             ends.update(n for n in layout.shape.lengths if n < length)
     spans = [(end - 1 if layout.gives_last_row else 0, end) for end in sorted(ends)]
-    if layout.chunk:  # then back, and on again through the one-token function
+    if layout.chunk:  # also rewind, and go on through the function for one token
         spans += [(first, first + 1) for first in range(max(0, length - SINGLE_TOKENS), length)]
     return spans
 
@@ -228,7 +233,7 @@ def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], P
             originals = flat(*map(torch.from_numpy, inputs.values()))
             if len(originals) != len(outputs):
                 raise GptlabError(
-                    f"It has {len(outputs)} outputs, and {module} has {len(originals)}."
+                    f"The package has {len(outputs)} outputs, and {module} has {len(originals)}."
                 )
             found += zip(map(torch.from_numpy, outputs.values()), originals, strict=True)
         return found
@@ -247,60 +252,3 @@ def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
 
 def _shapes(inputs: Arrays) -> list[tuple[int, ...]]:
     return [array.shape for array in inputs.values()]
-
-
-def _view(session: Session, model: Model | None, prompt: prompts.Prompt, brief: bool) -> LogitsView:
-    """A prompt that is too long for the package is cut to its end, as an app would cut it."""
-    layout = session.layout
-    vocabulary = vocabulary_of(model) if model else None
-    tokenizer = vocabulary.tokenizer if vocabulary else None
-    typed = prompt if isinstance(prompt, str) else ""
-    # A space is the start of the next word's token, so the model must not be given it alone.
-    awaits_word = bool(vocabulary and typed.endswith(" ") and typed.strip())
-    room = layout.shape.longest if layout.shape else UNBOUNDED_ROOM
-    whole = layout.ids(prompts.encode(typed.rstrip(" ") if awaits_word else prompt, tokenizer))
-    ids = whole[-room:]
-    is_a_call_a_row = layout.gives_last_row and not layout.context
-    first = max(0, len(ids) - (1 if is_a_call_a_row else MAX_POSITIONS))
-    scores = torch.from_numpy(session.logits(ids, first)).float()
-    shown = ids[-len(scores) :]  # with logits="last", one position
-    errors: list[Any] = [None] * len(shown)
-    expected = None
-    if model:
-        layout.require_vocabulary(model)
-        expected = oracle.logits(model, ids)[-len(shown) :]
-        errors = (scores - expected).abs().amax(-1).tolist()
-    barred = torch.zeros_like(scores)
-    if vocabulary and awaits_word:
-        barred[-1] = -torch.inf
-        barred[-1, vocabulary.pieces.tokens[vocabulary.pieces.starting_with(b" ")]] = 0
-
-    def label(token: int) -> str:
-        return repr(prompts.continuation(tokenizer, [], [token])) if tokenizer else str(token)
-
-    chances = (scores + barred).softmax(-1).nan_to_num()
-    best = chances.topk(min(TOP, chances.shape[-1]))
-    theirs = None if expected is None else (expected + barred).softmax(-1).gather(1, best.indices)
-    favourites = chances.amax(0).topk(min(COLUMNS, chances.shape[-1])).indices
-    columns = favourites[chances[:, favourites].argmax(0).argsort(stable=True)].tolist()
-    predictions = [
-        Prediction(
-            f"{len(ids) - len(shown) + i}: {label(token)}",
-            list(zip(map(label, best.indices[i].tolist()), best.values[i].tolist(), strict=True)),
-            chances[i, columns].tolist(),
-            errors[i],
-            [] if theirs is None else theirs[i].nan_to_num().tolist(),
-        )
-        for i, token in enumerate(shown)
-    ]
-    new = [int(best.indices[-1, 0])]
-    new += session.generate(ids + new, 0 if brief else min(NEW_TOKENS - 1, room - len(ids)))
-    text = prompts.continuation(tokenizer, [], ids)
-    following = prompts.continuation(tokenizer, ids, new)
-    dropped = len(whole) - len(ids)
-    offered = None
-    if vocabulary and typed and not brief:
-        offered = WordSearch(session, vocabulary).next_words(typed, WORDS, Blocking.of())
-    partial = "" if awaits_word else cursor_in(text).typed
-    labels = list(map(label, columns))
-    return LogitsView(predictions, labels, text, following, dropped, offered, partial)

@@ -6,7 +6,7 @@ from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.files import AnyPath
 from gptlab.models.base import SAVE_IT, Model, Settings, quiet_logging, require_model
-from gptlab.models.checkpoints import MISMATCH, Checkpoint, locate
+from gptlab.models.checkpoints import Checkpoint, locate
 from gptlab.models.configs import read_config
 from gptlab.models.decoder import Decoder, Part, Sizes
 from gptlab.models.gemma3 import Gemma3
@@ -21,6 +21,7 @@ from gptlab.models.phi3 import Phi3
 from gptlab.models.qwen2 import Qwen2
 from gptlab.models.qwen3 import Qwen3
 from gptlab.models.smollm3 import SmolLM3
+from gptlab.models.tensors import MISMATCH
 from gptlab.models.unsupported import rough_size
 
 AnyFamily = (

@@ -13,10 +13,11 @@ from msgspec import Struct, structs
 from gptlab import workers
 from gptlab.errors import GptlabError, positive_number, refusing, require_choice, whole_number
 from gptlab.files import MB, AnyPath
-from gptlab.models import configs
+from gptlab.models import configs, tensors
 from gptlab.models.checkpoints import Checkpoint, locate
 from gptlab.models.configs import FULL, MAX_LAYERS, SLIDING, Config, Rope
 from gptlab.models.decoder import Decoder, Part
+from gptlab.models.tokenizer import load_tokenizer
 
 Settings = dict[str, str | int | float | bool | None]
 
@@ -94,7 +95,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         return {key: value for key, value in config.items() if key not in LAYER_LISTS}
 
     def would_list(self, listed: tuple[int, ...], layer: int) -> bool:
-        """Whether one of the `LAYER_LISTS` would have a layer. Added layers repeat the others."""
+        """Whether `layer` belongs in a list of layers, once `replace` changes `n_layer`.
+
+        Layers that are added repeat the pattern of the others.
+        """
         return layer % self.n_layer in listed
 
     def checkpoint_names(self, name: str) -> list[str]:
@@ -153,7 +157,9 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         """transformers does not tie a head that was trained apart, whatever the config says."""
         if not (self.checkpoint and self.decoder.tied_head):
             return self
-        if not self.checkpoint.differ(self.weight_names("embedding"), self.weight_names("head")):
+        if not tensors.differ(
+            self.checkpoint, self.weight_names("embedding"), self.weight_names("head")
+        ):
             return self
         return self.replace(tie_word_embeddings=False)
 
@@ -212,7 +218,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         return next((name for name in ours if ours[name] != theirs[name]), None)
 
     def require_match(self, original: "Model", what: str) -> None:
-        """The one check that this model is, by its contents now, the one that `what` came from."""
+        """Refuse unless this model, as its files are now, is the one that `what` was made from."""
         now = self.current()
         difference = now.differing_setting(original)
         if now.checkpoint and original.checkpoint:
@@ -233,7 +239,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         if self.checkpoint:  # with its own config, so that a setting that gptlab misreads shows up
             own = self.standardise(self.checkpoint.config())
             config = architecture.config_class.from_dict(own)
-            return self.checkpoint.load(architecture, config, self.tensor_names()).eval()
+            return tensors.load(self.checkpoint, architecture, config, self.tensor_names()).eval()
         import torch
 
         with torch.random.fork_rng(devices=[]):
@@ -248,8 +254,10 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     def tokenizer(self) -> Any:
         """transformers' tokenizer, or `None` if the weights are random or came without one."""
+        if not (self.checkpoint and self.checkpoint.has_tokenizer()):
+            return None
         with quiet_logging():
-            return self.checkpoint.tokenizer() if self.checkpoint else None
+            return load_tokenizer(self.checkpoint)
 
     @property
     def parameters(self) -> int:
@@ -279,7 +287,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
 
     @property
     def title(self) -> str:
-        """Its name for people. Studies and readings keep the terse one, and match on that."""
+        """Its name for people. Studies and readings use `str(model)`, and are matched by that."""
         if self.checkpoint:
             return self.stem
         width, layers = self.decoder.n_embd, self.decoder.n_layer

@@ -4,15 +4,16 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from gptlab.errors import GptlabError
 from gptlab.models.base import Model
-from gptlab.models.checkpoints import MISMATCH
 from gptlab.models.configs import FULL, SLIDING
 from gptlab.models.decoder import Part
+from gptlab.models.tensors import MISMATCH, used
 
 
 def reference(model: Any) -> Any:
@@ -29,10 +30,21 @@ def _reference(model: Any, fingerprint: str) -> Any:
 
 
 forget = _reference.cache_clear  # for a caller that changes the reference's weights
+# The longest prompt that each reference has been asked to remember, and its logits.
+remembered: WeakKeyDictionary[Any, tuple[list[int], Tensor]] = WeakKeyDictionary()
 
 
 def logits(model: Model, ids: list[int]) -> Tensor:
     return reference(model)(torch.tensor([ids]), use_cache=False).logits[0]
+
+
+def remembered_logits(model: Model, ids: list[int]) -> Tensor:
+    """A token sees only earlier tokens, so the logits of one prompt serve all its prefixes."""
+    known_ids, known = remembered.get(reference(model), ([], torch.empty(0)))
+    if known_ids[: len(ids)] != ids:
+        known = logits(model, ids)
+        remembered[reference(model)] = ids, known
+    return known[: len(ids)]
 
 
 def layer(model: Model, part: Part) -> Any:
@@ -63,7 +75,7 @@ def stored_tensors(model: Model) -> Callable[[str], Tensor]:
     """Like `live_tensors`, but a checkpoint is read a tensor at a time, and no model is built."""
     if not model.checkpoint:
         return live_tensors(model)
-    readers = model.checkpoint.used_tensors(model.tensor_names())
+    readers = used(model.checkpoint, model.tensor_names())
 
     def read(name: str) -> Tensor:
         return readers[_stored_name(model, name, readers)]()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from gptlab import workers
 from gptlab.errors import GptlabError
 from gptlab.files import MB
+from gptlab.models import tensors
 from gptlab.models.checkpoints import Checkpoint
 from gptlab.models.configs import Config
 
@@ -18,7 +19,7 @@ def rough_size(config: Config, checkpoint: Checkpoint | None) -> str:
     # A quantised checkpoint's header has the shapes of its packed weights.
     if checkpoint and not {"quantization_config", "quantization"} & config.keys():
         with suppress(GptlabError):
-            count = sum(map(math.prod, checkpoint.shapes().values()))
+            count = sum(map(math.prod, tensors.shapes(checkpoint).values()))
     if not count:
         with suppress(GptlabError):
             count = workers.call(workers.Profile(), _counted_by_transformers, config)

@@ -1,4 +1,4 @@
-"""`load` and `complete`: a model to call, with the same checks whatever runs it."""
+"""`load` and `complete`: a loaded package, whose inputs get the same checks on any runtime."""
 
 import itertools
 import math
@@ -61,7 +61,8 @@ class Loaded:
 
     def example_inputs(self, length: int | None = None) -> Arrays:
         """Seeded inputs that `predict` accepts, at `length` or the longest."""
-        return example_call(self._layout, self._layout.length(length))[1]
+        _, inputs = example_call(self._layout, self._layout.length(length))
+        return inputs
 
     def reset(self) -> None:
         """Return a stateful model's states to zeros."""

@@ -12,7 +12,7 @@ import torch
 
 from gptlab import workers
 from gptlab.files import AnyPath
-from gptlab.formats import LoadOptions, inferring, open_package
+from gptlab.formats import LoadOptions, open_package
 from gptlab.predict.session import Session, example_call
 
 Inputs = Mapping[str, Any] | Sequence[int]  # as for `predict`, or a language model's prompt
@@ -45,7 +45,7 @@ class Trace(pd.DataFrame):
 
 
 @workers.progress("Tracing")
-@inferring()
+@torch.inference_mode()
 def trace(package: AnyPath, inputs: Inputs | None = None, *, function: str | None = None) -> Trace:
     """A row for each op, in order. Without `inputs`, seeded ones have the default shape."""
     loader = open_package(package).loader(LoadOptions("portable", function))

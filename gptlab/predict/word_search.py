@@ -18,13 +18,15 @@ from gptlab.text.words import Pieces, Vocabulary, as_word
 
 BYTES_PER_TOKEN = 16  # of text that is read for each token of the context: four times the usual
 MOST_TOKENS = 8  # of one word
-SPARE_TOKENS = 2  # followed at each step beyond the words asked for, since some lead to no new one
+SPARE_TOKENS = 2  # tried at each step beyond the number of words, as some lead to no new word
 STEPS_PER_WORD = 3  # each may be a call of the model
-PLAUSIBLE = 0.05  # of the likeliest way to go on or end; below it lie "muchfor" and its like
+PLAUSIBLE = 0.05  # of the likeliest way to go on. Anything less likely gives words like "muchfor"
 MOST_WORDS = 1000
 
 
 class Draft(NamedTuple):
+    """The start of a word, or a whole one."""
+
     cost: float = 0.0  # minus the log of its probability
     tokens: tuple[int, ...] = ()
     letters: bytes = b""
@@ -40,7 +42,7 @@ class Words(Protocol):
 
 
 class WordSearch:
-    """It keeps what the model has said after one context, which serves while a word is typed."""
+    """It keeps the model's answers for one context, and reuses them while a word is typed."""
 
     def __init__(self, session: Session, vocabulary: Vocabulary, start: str | None = None) -> None:
         self.session = session
@@ -104,7 +106,9 @@ class WordSearch:
         ids = [*self.context, *tokens]
         logits = self.session.logits(ids, len(ids) - 1)[-1].astype(np.float64)
         if not np.isfinite(logits.max()):
-            raise GptlabError("The package's logits are not finite: gl.measure says more.")
+            raise GptlabError(
+                "The package's logits have infinities or NaN: run gl.measure for details."
+            )
         chances = np.exp(logits - logits.max())
         chances /= chances.sum()
         self.first = self.first if tokens else chances
@@ -150,10 +154,12 @@ def likeliest(count: int, scores: np.ndarray) -> np.ndarray:
 def _successors(
     draft: Draft, chances: np.ndarray, pieces: Pieces, cursor: Cursor, count: int
 ) -> list[Draft]:
+    """The likeliest ways to add a token to `draft`, or to end it, that agree with the typing."""
     missing = cursor.typed.encode()[len(draft.letters) :]
     is_first = not draft.tokens
-    # A word's first token starts with a space. If none was typed, it may also start without.
-    leads = [b" "] * is_first + [b""] * (not (is_first and cursor.is_after_space))
+    leads = [b""]
+    if is_first:  # A word's first token starts with a space. If none was typed, it need not.
+        leads = [b" "] if cursor.is_after_space else [b" ", b""]
     ranges = [pieces.starting_with(lead + missing) for lead in leads]
     agreeing = np.concatenate([np.arange(each.start, each.stop) for each in ranges])
     chosen = list(agreeing[likeliest(count + SPARE_TOKENS, chances[pieces.tokens[agreeing]])])

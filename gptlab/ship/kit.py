@@ -59,7 +59,9 @@ def write(
             if trial not in trials:
                 trials.append(trial)
         if not trials:
-            raise GptlabError("The study has no measured Core ML language model: compare one.")
+            raise GptlabError(
+                "The study has no Core ML language model to put in a kit: add one with gl.compare."
+            )
         (models / "trials.json").write_text(json.dumps(trials, indent=1))
     return folder
 
@@ -98,7 +100,7 @@ def _each_package(runs: list[Run], defaults: list[int]) -> Iterator[tuple[Run, P
 
 
 def _experiment(runs: list[Run]) -> Iterator[tuple[Run, Package, str]]:
-    """It starts from the study's first range with uncompressed weights."""
+    """The launches for `one_at_a_time`, from the study's first uncompressed range."""
     for run in runs:
         request = run.request
         if (
@@ -116,7 +118,7 @@ def _experiment(runs: list[Run]) -> Iterator[tuple[Run, Package, str]]:
 def _convertible(request: Request) -> Request:
     try:
         return format_of(request).settle(request)
-    except GptlabError:  # the first release traced more than this one does
+    except GptlabError:  # a study from the first release may have traced options that now cannot be
         return request.with_options(graph="own")
 
 

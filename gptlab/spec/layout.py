@@ -1,4 +1,4 @@
-"""How to call a package, whatever its format."""
+"""How to call a package of any format: its functions, its lengths, and which input is which."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Convention:
     chunk: int = 0  # the most tokens that one call reads into the cache, if that is more than one
     gives_last_row: bool = False  # whether a call gives the logits of one token alone
     pads: bool = True  # whether a call with fewer tokens than the function takes is padded
-    is_known: bool = False  # a package that gptlab did not describe may have states of any kind
+    is_known: bool = False  # false for someone else's package, whose states may be anything
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Layout(Convention):
 
     @cached_property
     def shape(self) -> AnyShape | None:
-        """The strategy of the longest variable dimension, or `None` if one is unbounded."""
+        """The shape of the longest variable dimension, or `None` if one is unbounded."""
         if self.context:
             return Static(self.context)
         shapes = [_shape(inputs) for inputs in self.functions.values()]
@@ -169,11 +169,14 @@ def _checked(specs: Sequence[InputSpec], inputs: Mapping[str, Any]) -> Arrays:
     listed = [spec for spec in specs if len(spec._listed) > 1]
     shapes = [arrays[spec.name].shape for spec in listed]
     if len(listed) > 1 and tuple(shapes) not in zip(*(s._listed for s in listed), strict=False):
-        raise GptlabError(f"Enumerated inputs are paired by index, and {shapes} are no pair.")
+        raise GptlabError(
+            f"Enumerated inputs are paired by index, and the shapes {shapes} are not a listed pair."
+        )
     return arrays
 
 
 def _shape(inputs: tuple[InputSpec, ...]) -> AnyShape | None:
+    """The lengths that one function takes, or `None` if they have no bound."""
     if any(spec.unbounded for spec in inputs):
         return None
     if flexible := [size for spec in inputs for size in spec.flexible]:

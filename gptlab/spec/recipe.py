@@ -11,7 +11,7 @@ LARGEST_DEFAULT = 16
 
 @dataclass(frozen=True)
 class Recipe:
-    """Studies store this class. Each default is the one that promises least."""
+    """Studies store this class. Each default is the most cautious value."""
 
     ios: int = 15  # the oldest that runs it
     precision: str | None = None
@@ -54,11 +54,11 @@ class Recipe:
 
     @property
     def is_cpu_recipe(self) -> bool:
-        """Whether it is made as Vime's keyboard makes the model that it runs on the CPU."""
+        """Whether it is made like the model of the Vime keyboard, which iPhones have measured."""
         is_built_alike = self.ios >= 18 and self.precision == "fp32" and self.has_measured_weights
         return bool(self.logits) and is_built_alike and (self.is_static or self.has_short_range)
 
     @property
     def aborts_on_gpu(self) -> bool:
-        """Vime reports that the GPU aborts in such an embedding, when the length changes."""
+        """Vime's authors report that the GPU aborts on such weights when the length changes."""
         return self.weights == "int8-block" and not self.is_static

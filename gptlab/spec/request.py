@@ -34,7 +34,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 
 
 class Module(Struct, frozen=True, tag=True):
-    """A snapshot of the user's model. It answers the questions that a `Model` does."""
+    """A snapshot of the user's torch module, with the same interface as a `Model`."""
 
     checkpoint: ClassVar[None] = None
     settings: ClassVar[dict[str, Any]] = {}
@@ -50,8 +50,8 @@ class Module(Struct, frozen=True, tag=True):
         specs = tuple(inputs) if isinstance(inputs, list | tuple) else ()
         if not specs or not all(isinstance(spec, InputSpec) for spec in specs):
             raise GptlabError(
-                'Pass a model and a shape, or a module or its file and inputs=[InputSpec("ids", '
-                '(1, Range(1, 64)), "int32")].'
+                "Pass a language model and a shape. For any other module, or its file, pass "
+                'inputs=[gl.InputSpec("ids", (1, gl.Range(1, 64)), "int32")].'
             )
         if len({spec.name for spec in specs}) < len(specs):
             raise GptlabError("Two inputs have the same name: give each its own.")
@@ -133,7 +133,7 @@ def as_cell(value: object) -> str:
 
 
 class Request(Struct, frozen=True):
-    """A request keys the cache, is stamped in the package, and is stored in each run."""
+    """It is the key in the cache, and is saved in the package and in each run."""
 
     model: AnyFamily | Module
     shape: AnyShape | None  # a module has its shapes in its inputs

@@ -1,4 +1,4 @@
-"""Shape strategies: which lengths a package accepts, and how it declares them."""
+"""Shapes: which lengths a package accepts, and how it declares them."""
 
 import re
 from collections.abc import Iterable, Sequence, Sized
@@ -15,7 +15,7 @@ _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3})+(?!\d)")
 
 
 class Shape(Struct, frozen=True, tag=True):
-    """A strategy for the length of a model's input."""
+    """The lengths of input that a package takes."""
 
     if TYPE_CHECKING:
 
@@ -124,7 +124,7 @@ AnyShape = Static | Range | Enumerated | Buckets
 
 
 def parse(text: str) -> AnyShape | None:
-    """The strategy that `text` names, as gptlab prints it or as people write it."""
+    """The shape that `text` names, as gptlab prints it or as people write it."""
     text, _, default = text[:2000].lower().partition("default")
     numbers = _lengths_in(text)
     preferred = next(iter(numbers_in(_THOUSANDS.sub(_ungrouped, default))), None)
@@ -143,7 +143,7 @@ def parse(text: str) -> AnyShape | None:
 
 
 def _lengths_in(text: str) -> list[int]:
-    """A comma parts two lengths, as in 128,256, unless it makes more sense as a thousands mark."""
+    """A comma separates lengths, as in 128,256, unless it makes more sense as in 1,024."""
     text = re.sub(r"\b(\d{1,3})k\b", lambda found: str(int(found[1]) * 1024), text)
     text = re.sub(r"(?<!\d)([1-9]\d{0,2})[,.'’\s](0\d\d)(?!\d)", r"\1\2", text)  # 024 is no length
     apart = numbers_in(text)

@@ -34,7 +34,7 @@ def render(messages: Messages, tokenizer: Any) -> str:
 
 
 def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> list[int]:
-    """The template places any start token itself. A chat is never cut to fit `longest` tokens."""
+    """The chat's ids. If it and `count` new tokens exceed `longest`, say which turns to drop."""
     ids = tokenize(render(messages, tokenizer), tokenizer)
     room = longest - count + 1  # the answer's last token is never read
     if len(ids) <= room:
@@ -45,7 +45,8 @@ def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> li
     def fits(first: int) -> bool:
         return len(tokenize(render([*system, *messages[first:]], tokenizer), tokenizer)) <= room
 
-    if (found := bisect_left(questions, True, key=fits)) < len(questions):
+    found = bisect_left(questions, True, key=fits)  # the first question from which it fits
+    if found < len(questions):
         kept = f"{'messages[:1] + ' if system else ''}messages[{questions[found]}:]"
         remedy = f"drop the oldest turns, and pass {kept}"
     elif len(ids) <= longest:
@@ -59,7 +60,7 @@ def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> li
 
 
 def has_date(tokenizer: Any) -> bool:
-    """Whether the template writes today's date, which `joints` then keep for ever."""
+    """Whether the template writes today's date, which an exported app then never updates."""
     return "strftime_now" in str(tokenizer.chat_template)
 
 
@@ -83,7 +84,7 @@ def joints(tokenizer: Any) -> dict[str, str]:
 
 def trimmed_roles(tokenizer: Any) -> list[str]:
     """The roles whose content the template strips of the white space around it."""
-    for roles in (CONVERSATIONS[3], CONVERSATIONS[2]):  # with a system turn, if it takes one
+    for roles in (["system", "user", "assistant", "user"], ["user", "assistant", "user"]):
         with suppress(GptlabError):
             messages = [{"role": role, "content": f"\t{MARK}{role}\t"} for role in roles]
             kept = re.findall(f"\t{MARK}(\\w+)\t", render(messages, tokenizer))

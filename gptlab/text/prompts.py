@@ -30,7 +30,7 @@ def sample(model: Model, length: int) -> list[int]:
 
 
 def digest(text: Prompt) -> str:
-    """Stands for a text where the text itself should not go. Its first part ignores spacing."""
+    """A hash to store in place of a private text. Its first 16 digits ignore spacing."""
     exact = text if isinstance(text, str) else list(map(int, text))
     words = text.split() if isinstance(text, str) else exact
     loose, strict = (hashlib.sha256(ascii(each).encode()).hexdigest() for each in (words, exact))
@@ -103,7 +103,10 @@ def require_tokenizer(model: Model, tokenizer: T | None) -> T:
     if tokenizer is None:
         remedy = "use a pretrained model, or load the package and generate from ids"
         if model.checkpoint and model.checkpoint.revision:
-            remedy = "if the hub has one, try again with a network. If not, save both in a folder"
+            remedy = (
+                "if the hub has one, try again with a network. "
+                "If not, save the model and a tokenizer in a folder"
+            )
         elif model.checkpoint:
             remedy = f"save one in {model.checkpoint.source}, with the tokenizer's save_pretrained"
         raise GptlabError(f"{model} has no tokenizer: {remedy}.")

@@ -30,5 +30,5 @@ def named(runs: Sequence[Run], with_origin: bool = True) -> dict[str, Run]:
 
 
 def _peers(run: Run, key: str) -> object:
-    """A setting is compared among the runs of one model. The rest, among those of one shape."""
+    """The group within which `key` is named if it varies: one model, or one of its shapes."""
     return key, run.title, run.source, run.shape if key in ("length", "prompt") else None

@@ -28,7 +28,8 @@ T = TypeVar("T")
 
 HUB_VARIABLE = re.compile(r"HF_|HUGGING|\w*_PROXY$|SSL_CERT_|REQUESTS_CA_", re.IGNORECASE)
 OUTPUT_LIMIT = 64 * 1024  # bytes kept from the end of each stretch of output
-KEEP_BELOW = 1024 * MB  # a worker that has grown past this is ended rather than kept warm
+# A worker is kept for the next call, with the model that it has built, unless it grows past this.
+KEEP_BELOW = max(1024 * MB, machine.memory() // 8)
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Resident:
 
 
 class _Worker:
+    """One process, which answers calls through `channel`, and prints into `log`."""
+
     def __init__(self, host: "_Server") -> None:
         # The worker's end stays open here until it starts, as macOS can collect a socket in flight.
         self.channel, self.theirs = Pipe()
@@ -129,15 +132,19 @@ class _Worker:
         self.output()  # drop what an earlier call wrote
         try:
             if not self.pid:
-                self.pid = self.receive(watcher, "started")[1]
+                _, self.pid = self.receive(watcher, "started")
                 self.theirs.close()
             self.channel.send(([os.path.abspath(entry) for entry in sys.path], request))
-            while (message := self.receive(watcher, "event", "returned"))[0] == "event":
-                watcher.event(message[1], self.pid, self.output())
+            while True:
+                kind, value = self.receive(watcher, "event", "returned")
+                if kind == "returned":
+                    return value
+                watcher.event(value, self.pid, self.output())
                 self.channel.send(None)
-            return message[1]
         except (EOFError, OSError):
-            raise WorkerError("The worker process vanished: try again.", self.output()) from None
+            raise WorkerError(
+                "The worker process stopped unexpectedly: try again.", self.output()
+            ) from None
         except GptlabError as error:
             raise WorkerError(str(error), self.output()) from None
 
@@ -187,6 +194,8 @@ def _describe_exit(code: int) -> str:
 
 
 class _Server:
+    """The process that starts the workers of one profile. `server.py` has its code."""
+
     def __init__(self, profile: Profile) -> None:
         self.idle: list[_Worker] = []
         self.hub_settings = _hub_settings()
@@ -242,8 +251,9 @@ def _forget_servers() -> None:
     """A forked caller starts its own servers, and must not keep its parent's alive."""
     global _lock
     _lock = threading.Lock()
-    while _servers:
-        _servers.popitem()[1].control.close()
+    for each in _servers.values():
+        each.control.close()
+    _servers.clear()
 
 
 os.register_at_fork(after_in_child=_forget_servers)

@@ -53,7 +53,8 @@ def stage(text: str, is_new: bool = True) -> None:
 def progress(first_stage: str, count: Callable[[], str] = str) -> Iterator[None]:
     """Show each stage that is reported inside, after `count()`, unless a caller shows it already.
 
-    This is also a decorator.
+    This is also a decorator. tqdm would redraw only when a stage changes, so its clock would stop
+    during a long one. In a notebook it also leaves a widget behind, which breaks after a restart.
     """
     if any(job.report for job in _jobs.get()):
         yield

@@ -54,15 +54,19 @@ def serve(descriptor: int, preload: list[str], hide: list[str], fork: bool) -> N
             _import(preload, hide)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
-        while pair := socket.recv_fds(control, 1, 2)[1]:
+        while True:
+            _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
+            if not descriptors:
+                break
+            channel, output = descriptors
             if os.fork() == 0:
                 try:
                     control.close()
-                    _supervise(pair[0], pair[1], preload, hide, fork)
+                    _supervise(channel, output, preload, hide, fork)
                 finally:
                     os._exit(0)
-            for received in pair:
-                os.close(received)
+            os.close(channel)
+            os.close(output)
     finally:
         os.killpg(0, signal.SIGKILL)  # our own group: even a worker stuck in native code ends
 
@@ -76,7 +80,8 @@ def _supervise(channel: int, output: int, preload: list[str], hide: list[str], f
         Connection(channel).send(("refused", f"A worker could not start: {error.strerror}."))
         return
     if pid:
-        Connection(channel).send(("died", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+        _, status = os.waitpid(pid, 0)
+        Connection(channel).send(("died", os.waitstatus_to_exitcode(status)))
         return
     os.dup2(output, 1)
     os.dup2(output, 2)

@@ -82,7 +82,7 @@ def test_the_users_text_is_used_and_is_not_shipped_or_judged_on(model):
         ({"calibration": []}, "calibration text is empty"),
         ({"calibration": [1, 2, 3]}, "calibration text is too short, at 3 tokens"),
         ({"calibration": "words " * 200}, "no tokenizer"),
-        ({"calibration": [1] * 200, "weights": "int8"}, "calibration goes with"),
+        ({"calibration": [1] * 200, "weights": "int8"}, "calibration applies only when"),
     ],
 )
 def test_a_text_that_will_not_do_is_refused_by_name(model, options, message):
@@ -91,7 +91,7 @@ def test_a_text_that_will_not_do_is_refused_by_name(model, options, message):
 
 
 def test_random_weights_are_not_calibrated():
-    with refused("from a checkpoint"):
+    with refused("needs trained weights"):
         gl.convert(TINY, SHAPE, weights="int4", calibration=[1] * 200)
 
 

@@ -93,7 +93,7 @@ def test_samsungs_reclaim_is_a_memory_kill(state):
     for text in (logcat(line), logcat(line, DIED)):
         _, kill = read(text, "memory-kill")
         assert f"killed {APP} at 900.0 MB (reported): “min watermark is breached”" in kill.message
-        assert kill.remedy.startswith("Lower the peak")
+        assert kill.remedy.startswith("Lower the app's peak")
 
 
 def test_an_anr_is_an_end_only_if_the_app_dies_of_it():
@@ -147,7 +147,7 @@ def test_a_process_that_goes_on_logging_has_not_ended():
         logcat("4210 I Words: on", second=30),
     )
     _, finding = read(words + later, "swift-trap")
-    assert "ended" not in finding.message and "pid 4210 went on" in finding.message
+    assert " ended " not in finding.message and "pid 4210 kept running" in finding.message
     _, end = read(words + later + logcat(DIED, second=40), "swift-trap")
     assert "(pid 4210) ended" in end.message
     for crash, code in [(java(4210), "java-exception"), ([signal(4210)], "crash-segv")]:

@@ -229,7 +229,7 @@ def test_a_keyboard_that_is_warned_then_killed_twice_under_two_names():
         log = gl.read_log(text, app=app)
         assert (log.app, log.limit_mb, codes(log)) == ("Keys", 77, ["memory-kill"] * 3)
         idle, second, first = log.findings
-        assert "pid 702" in idle.message and idle.remedy.startswith("Probably none")
+        assert "pid 702" in idle.message and idle.remedy.startswith("Probably nothing")
         assert "77.1 MB" in second.message and "limit of 48 MB" in first.message
 
 

@@ -94,7 +94,7 @@ def test_a_reading_takes_the_plan_of_its_run_alone(read, study):
     joined = study + read("shape,model,peak\nstatic 8,,100\nstatic 8,another,100\nstatic 9,,100")
     first, *others = joined.runs[2:]
     assert first.planned_weights == study.runs[0].planned_weights
-    assert "The plan assumes GPT-2, 16 wide, 1 layer" in first.note
+    assert "The plan assumes GPT-2, 16 wide, 1 layer" in first.remark
     assert [run.unexplained for run in others] == [None, None]
 
 
@@ -219,7 +219,7 @@ def test_repeated_times_do_not_hide_coarse_sampling(read):
 
 def test_an_unknown_phase_is_named(read):
     (run,) = read("shape,phase,time ms,memory\nstatic 8,load,0,10\nstatic 8,typing,1,90").runs
-    assert 'no figure: "typing"' in run.note
+    assert 'no figure includes them: "typing"' in run.note
 
 
 def test_the_first_kits_readings(read):
@@ -260,7 +260,7 @@ def test_a_format_that_leaves_the_unit_in_doubt(read_book, number_format, messag
 
 
 def test_a_formula_that_was_never_calculated(read_book):
-    with refused('Cell B2.*formula with no result.*sheet "Sheet"'):
+    with refused('Cell B2.*formula that has never been calculated.*sheet "Sheet"'):
         read_book([["Shape", "Peak", "Settled"], ["static 8", "=C2*10", 20]])
 
 

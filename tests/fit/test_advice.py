@@ -37,7 +37,7 @@ def test_the_posts_model_goes_into_a_keyboard(advice):
         gl.plan(advice.best).peak_bytes
         <= gl.plan(gl.convert(POST, gl.Range(1, 512))).peak_bytes / 10
     )
-    assert "confirm it on a device" in advice.basis and advice.compute_units == "ALL"
+    assert "confirm them on a device" in advice.basis and advice.compute_units == "ALL"
 
 
 def test_it_prefers_what_an_iphone_has_run_and_names_its_target_and_processor():
@@ -51,7 +51,7 @@ def test_it_prefers_what_an_iphone_has_run_and_names_its_target_and_processor():
     assert table.runtime.notna().sum() == 1  # the others could not win
     elsewhere = gl.advise(TINY, 48, 8, compute_units="CPU_AND_NE")
     assert (str(elsewhere.choice), elsewhere.compute_units) == (
-        "static 8, iOS15, fp16, last logits",
+        "static 8, iOS15, fp16 arithmetic, only the last token's logits",
         "CPU_AND_NE",
     )
 

@@ -138,7 +138,7 @@ def test_a_flexible_package_gets_the_steps_that_it_has_not_taken(as_the_post, as
         done = gl.check(package)
         assert (done.verdict, done.steps) == ("fits", []) and ".cpuOnly" in done.next_step
         assert "export" not in done.reason.lower()
-    assert "reported to abort" in gl.check(as_vime, compute_units="ALL").next_step
+    assert "aborts on the GPU" in gl.check(as_vime, compute_units="ALL").next_step
 
 
 def test_a_kit_cannot_vary_someone_elses_package(as_the_post, tmp_path):

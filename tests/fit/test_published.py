@@ -96,7 +96,7 @@ def test_a_model_far_larger_than_any_measured_pays_for_all_its_weights():
     estimate = gl.estimate(VIME_20M.replace(n_layer=30), SHORT, **RECIPE)
     found = gl.check(estimate)
     assert found.parts["weights"] == estimate.expanded_weight_bytes / MB
-    assert "over twice their size" in found.reason
+    assert "over twice as large as any" in found.reason
 
 
 def test_a_class_with_no_readings_is_unknown(monkeypatch):

@@ -86,7 +86,7 @@ def test_a_reading_of_another_run_in_the_study_is_left_to_it(check):
 
 def test_nobody_saw_the_load(check):
     found = check(FLEXIBLE, "shape,predict peak\nrange 1-64,30")
-    assert found.verdict == "may fit" and "did not see the load" in found.reason
+    assert found.verdict == "may fit" and "does not cover loading" in found.reason
     assert check(FLEXIBLE, "shape,load peak,predict peak\nrange 1-64,30,30").verdict == "fits"
 
 
@@ -104,7 +104,7 @@ def test_a_reading_of_torchscript_is_told_why_it_has_no_plan(tmp_path):
         Run("measured", request, runtime="torchscript", need=estimate.need, note=note, length=8),
     ]
     (tmp_path / "readings.csv").write_text("shape,peak,runtime\nstatic 8,30,TorchScript")
-    assert note in (gl.Study(runs) + gl.read_readings(tmp_path / "readings.csv")).runs[-1].note
+    assert note in (gl.Study(runs) + gl.read_readings(tmp_path / "readings.csv")).runs[-1].remark
 
 
 KIT = "shape,model,load peak,predict peak,compute units,host\n" + "".join(
@@ -116,11 +116,11 @@ KIT = "shape,model,load peak,predict peak,compute units,host\n" + "".join(
 @pytest.mark.parametrize(
     ("host", "units", "verdict", "words"),
     [
-        ("iPhone17 Version 26.1", "CPU_ONLY", "fits", "170.0 MB is of other processors"),
+        ("iPhone17 Version 26.1", "CPU_ONLY", "fits", "170.0 MB was taken on other processors"),
         ("iPhone17 Version 26.1", "CPU_AND_GPU", "does not fit", "170.0 MB was reported"),
         ("iPhone17 Version 26.1", "CPU_AND_NE", "may fit", "iOS 27 also counts"),
         ("iPhone17 Version 27.0", "CPU_AND_NE", "fits", "20.0 MB was reported"),
-        ("iPhone17 Version 27.0", None, "may fit", "170.0 MB is of only some processors"),
+        ("iPhone17 Version 27.0", None, "may fit", "170.0 MB covers only some of the processors"),
         ("arm64 Version 27.0", "CPU_ONLY", "may fit", "measure it on a phone"),
         ("MacBook Air", "CPU_AND_NE", "does not fit", "from a computer"),
     ],
@@ -132,7 +132,7 @@ def test_a_reading_speaks_for_its_own_system_and_processor(host, units, verdict,
 
 def test_a_reading_that_names_no_processor_is_of_the_one_asked_about(check):
     found = check(LARGE, "shape,peak\nstatic 64,18", compute_units="CPU_ONLY", app_mb=15)
-    assert found.verdict == "fits" and "taken to be of this model and processor" in found.reason
+    assert found.verdict == "fits" and "gptlab assumes that they are these" in found.reason
     assert found.high_mb == pytest.approx(18 + 15 + found.parts["tokenizer"])
 
 

@@ -159,7 +159,7 @@ def test_a_reading_that_could_be_of_another_model_settles_nothing(packages, tmp_
 def test_a_high_reading_that_may_be_of_another_package_is_a_doubt(packages, tmp_path):
     study = gl.compare(TINY, [gl.Static(64)]) + readings(tmp_path, "shape,peak\nstatic 64,90")
     found = gl.check(packages[0], 60, study=study)
-    assert found.verdict == "may fit" and "may be of another package" in found.next_step
+    assert found.verdict == "may fit" and "may be for another package" in found.next_step
     assert (found.high_mb, found.source) == (90, "planned, reported")
 
 
@@ -205,7 +205,7 @@ def test_a_bare_length_is_a_static_shape(packages, tmp_path):
 def test_a_keyboards_limit_follows_the_target_and_brings_its_app():
     old, new = (gl.check(gl.estimate(TINY, gl.Static(8), target=t)) for t in ("iOS17", "iOS18"))
     assert [(each.limit.mb, each.parts["app"]) for each in (old, new)] == [(62, 40), (77, 40)]
-    assert "40 MB for your own code is assumed" in new.reason
+    assert "Your own code is assumed to take 40 MB" in new.reason
     estimate = gl.estimate(TINY, gl.Static(8))
     assert [gl.check(estimate, *budget).parts["app"] for budget in ([77], ["keyboard", 0])] == [
         0,

@@ -32,8 +32,8 @@ def test_the_tokenizer_counts():
         ("qwen", "coreml", "gptlab's own", True),
         ("Unigram", "coreml", "swift-transformers", True),
         ("qwen", "executorch", "ExecuTorch's", True),
-        ("WordLevel", "coreml", "cost is not known", False),
-        ("qwen", "torchscript", "cost is not known", False),
+        ("WordLevel", "coreml", "does not know what that takes", False),
+        ("qwen", "torchscript", "does not know what that takes", False),
     ],
 )
 def test_it_is_the_one_that_the_folder_would_use(kind, format, words, is_known, tmp_path):
@@ -69,7 +69,7 @@ def test_compute_units_are_checked():
 
 def test_a_report_names_the_whole_request(tmp_path):
     estimate = gl.estimate(POST, gl.Static(256), logits="last")
-    request = "GPT-2, 192 wide, 1 layer (static 256, iOS15, fp16, last logits)"
+    request = "GPT-2, 192 wide, 1 layer (static 256, iOS15, fp16 arithmetic, only the last"
     run = Run("measured", estimate.request, need=estimate.need, max_logit_error=0.0)
     report = gl.Study([run]).to_html(tmp_path / "report.html", budget_mb=48).read_text()
     assert request in html.unescape(report)
@@ -86,9 +86,8 @@ def test_advice_names_each_budget_as_what_it_is():
     model = TINY.replace(vocab_size=40_000)
     advice = gl.advise(model, 0.1, 16, "iOS16", accept="may fit")
     may_fit, fits = advice.least.values()
-    assert f"may fit a budget of {may_fit:g} MB. As it is, it fits a budget of {fits:g}" in repr(
-        advice
-    )
+    assert f"it may fit a budget of {may_fit:g} MB" in repr(advice)
+    assert f"it fits a budget of {fits:g} MB" in repr(advice)
     assert advice.least_budget_mb == may_fit < fits
     on_cpu = gl.advise(model, 0.5, 16, "iOS15", accept="may fit", compute_units="CPU_ONLY")
     assert on_cpu.best and "Neural Engine" not in repr(on_cpu)

@@ -101,7 +101,7 @@ def test_ct_convert_accepts_the_program_and_writes_the_same_ops(shape, options, 
 @pytest.mark.parametrize(
     ("model", "shape", "options", "message"),
     [
-        (TINY_LLAMA, gl.Static(8), {}, "does not survive tracing"),
+        (TINY_LLAMA, gl.Static(8), {}, "does not convert a trace of its family correctly"),
         (TINY, gl.Buckets([4, 8]), {}, "Buckets"),
         (TINY, gl.Static(8), {"kv_cache": True}, "kv_cache=True"),
         (TINY, gl.Static(8), {"weights": "int8"}, "weights='int8'"),

@@ -198,7 +198,7 @@ def test_messages_that_the_lexicon_has_seen_are_left_out_and_counted(flat, packa
     honest = gl.keystrokes(flat, package, new, lexicon=lexicon)
     mixed = gl.keystrokes(flat, package, [*new, TEXT[0], TEXT[-1].upper() + "!"], lexicon=lexicon)
     assert (mixed.savings, mixed.left_out, honest.left_out) == (honest.savings, 2, 0)
-    assert "has them too: 2" in mixed.plot().layout.title.text
+    assert "skipping 2 of the messages" in mixed.plot().layout.title.text
 
 
 def test_every_row_of_the_score_honours_blocked(flat, package, lexicon):

@@ -77,6 +77,6 @@ def test_mapped_files_are_counted_apart(tmp_path):
         mapped.find(b"0")
         return mapped
 
-    phase = follow(read, model_files=[file])[0]["first predict"]
+    phase = follow(read, model_files=[file])[0]["later predicts"]
     assert phase.mapped == 40 * MB
     assert phase.peak < 2 * MB

@@ -131,7 +131,7 @@ def test_a_norm_folded_into_a_compressed_layer_is_noted():
     module[1].running_var.uniform_(0.1, 4)
     package = gl.convert(module, inputs=[gl.InputSpec("x", (1, 64, 4))], weights="int8")
     (run,) = gl.measure(package, "portable").runs
-    assert run.error is None and "Held only to 10%" in run.note
+    assert run.error is None and "only checked to within 10%" in run.note
 
 
 @pytest.mark.thorough

@@ -72,7 +72,7 @@ def test_distilgpt2_agrees_with_transformers(distilgpt2):
     ("shape", "options", "message"),
     [
         (gl.Range(1, 129), {}, "128 positions"),
-        (64, {}, "like Static"),
+        (64, {}, "like gl.Static"),
         (gl.Static(8), {"target": "iOS14"}, "'iOS15'"),
         (gl.Static(8), {"precison": "fp32"}, "no option 'precison'"),
     ],

@@ -57,7 +57,7 @@ def test_generation_is_greedy_unless_asked(loaded):
         loaded.generate([], 1)
 
 
-def test_a_call_takes_no_more_threads_than_a_worker_and_gives_them_back(monkeypatch):
+def test_a_call_uses_the_threads_that_the_user_gave_torch(monkeypatch):
     seen, layer_norm = [], torch.layer_norm
     loaded = gl.load(gl.convert(TINY, gl.Static(8)), "portable")
     monkeypatch.setattr(
@@ -67,6 +67,6 @@ def test_a_call_takes_no_more_threads_than_a_worker_and_gives_them_back(monkeypa
     torch.set_num_threads(workers.THREADS + 1)
     try:
         loaded.logits([1, 2])
-        assert set(seen) == {workers.THREADS} and torch.get_num_threads() == workers.THREADS + 1
+        assert set(seen) == {workers.THREADS + 1}
     finally:
         torch.set_num_threads(before)

@@ -118,7 +118,7 @@ def test_the_folder_opens_with_its_verdict_and_a_sample(judged, model):
     found, readme = gl.check(folder, 100, 15), (folder / "README.md").read_text()
     assert (
         readme.splitlines()[2] == f"**{found.answer}** {found.next_step}"
-        and "last logits" in readme
+        and "last token's logits" in readme
     )
     assert "on the CPU alone" in found.answer and "reported from a device" in readme
     sample = ", ".join(gl.next_words(model, package, "See you tom"))

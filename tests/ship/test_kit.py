@@ -97,7 +97,7 @@ def test_the_csv_that_swift_writes_is_the_one_that_is_read(study, trials, tmp_pa
 def test_a_kit_spares_an_earlier_one_and_needs_a_package(study, kit, tmp_path):
     with refused("exists already"):
         study.device_kit(kit)
-    with refused("no measured Core ML language model"):
+    with refused("no Core ML language model"):
         gl.read_readings("post_readings.csv").device_kit(tmp_path)
 
 

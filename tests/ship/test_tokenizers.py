@@ -10,6 +10,7 @@ from tokenizer_support import CHATML, make_tokenizer, seeded_texts, speaking
 
 import gptlab as gl
 from gptlab.formats import FORMATS
+from gptlab.keyboard.suggest import Suggesting
 from gptlab.ship import tokenizer as shipping
 from gptlab.text import bpe
 
@@ -20,8 +21,10 @@ REAL += ["ibm-granite/granite-4.0-350m"]
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_tables_hold_the_whole_tokenizer(kind, tmp_path):
-    found = shipping.write(speaking(tmp_path / "model", kind), FORMATS["coreml"], tmp_path)
-    assert (found["uncovered"], found["differences"]) == (None, [])
+    found = shipping.write_tokenizer(
+        speaking(tmp_path / "model", kind), FORMATS["coreml"], Suggesting.of(), tmp_path
+    )
+    assert (found.uncovered, found.differences) == (None, [])
 
 
 def test_damaged_tables_are_refused(tmp_path, monkeypatch):
@@ -31,7 +34,9 @@ def test_damaged_tables_are_refused(tmp_path, monkeypatch):
     save = bpe.save
     monkeypatch.setattr(bpe, "save", without_a_merge)
     with refused("gives wrong ids for 'Once upon"):
-        shipping.write(speaking(tmp_path / "model", "qwen"), FORMATS["coreml"], tmp_path)
+        shipping.write_tokenizer(
+            speaking(tmp_path / "model", "qwen"), FORMATS["coreml"], Suggesting.of(), tmp_path
+        )
 
 
 @pytest.mark.parametrize(
@@ -57,9 +62,11 @@ def test_executorchs_own_tokenizer_loads_what_is_exported(kind, tmp_path):
     model = speaking(tmp_path / "model", kind)
     if kind == "WordLevel":
         with refused("tokenizer.*give the app a tokenizer of its own"):
-            shipping.write(model, FORMATS["executorch"], tmp_path)
+            shipping.write_tokenizer(model, FORMATS["executorch"], Suggesting.of(), tmp_path)
         return
-    differences = shipping.write(model, FORMATS["executorch"], tmp_path)["differences"]
+    differences = shipping.write_tokenizer(
+        model, FORMATS["executorch"], Suggesting.of(), tmp_path
+    ).differences
     assert ("a space at the start" in differences) == (kind == "llama")
     assert not {"curly quotes", "long numbers"} & set(differences)
 

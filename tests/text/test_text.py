@@ -60,7 +60,7 @@ def test_a_checkpoint_with_no_tokenizer_is_told_to_save_one(tmp_path):
     for call in (gl.complete, gl.next_words):
         with refused(f"no tokenizer: save one in {tmp_path}/model"):
             call(model, package, "Hello")
-    with pytest.warns(UserWarning, match="takes ids and no text: save one in"):
+    with pytest.warns(UserWarning, match="takes token ids and not text"):
         folder = package.export(tmp_path / "app")
     assert "The checkpoint has no tokenizer" in (folder / "README.md").read_text()
     for known in (package, gl.convert(TINY, gl.Static(8)), package.path):

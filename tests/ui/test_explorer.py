@@ -284,7 +284,7 @@ def test_a_model_that_is_passed_runs_and_only_untouched_controls_follow_it(explo
     asyncio.run(explorer.run([gl.Range(1, 8)], TINY))
     (run,) = explorer.study.runs
     assert (run.request.model, run.error, text_of(explorer._verdict)) == (TINY, None, shown)
-    assert "have not been run yet" in text_of(explorer._logits)
+    assert "have not run these settings yet" in text_of(explorer._logits)
 
 
 def test_suggest_sets_the_controls_so_that_a_later_report_has_its_advice(tmp_path):
@@ -294,7 +294,7 @@ def test_suggest_sets_the_controls_so_that_a_later_report_has_its_advice(tmp_pat
     assert (explorer._form.shape, found(explorer).verdict) == (gl.Range(1, 64, 16), "fits")
     assert "The controls now have the best package" in status(explorer)
     page = reopened(path).to_html(tmp_path / "report.html").read_text()
-    assert "range 1-64 default 16, iOS18, fp32, int8-block weights" in page
+    assert "range 1-64 default 16, iOS18, fp32 arithmetic, int8-block weights" in page
 
 
 def test_a_checkpoint_of_any_family_is_added_and_run(explorer, tmp_path):
@@ -302,13 +302,13 @@ def test_a_checkpoint_of_any_family_is_added_and_run(explorer, tmp_path):
     asyncio.run(explorer.run("mine"))
     assert f"{model.parameters:,} trained" in choose(explorer, length=4)
     asyncio.run(explorer.run())
-    assert "Its first 2 tokens were left out" in text_of(explorer._logits)
+    assert "its first 2 tokens were left out" in text_of(explorer._logits)
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("notes.txt", b"hello", "is no checkpoint, package or sheet"),
+        ("notes.txt", b"hello", "is not a checkpoint, a package or a sheet"),
         ("a.zip", b"cut short", "Cannot unzip a.zip"),
         ("a.csv", b"one,two", "Cannot use the readings in a.csv"),
         ("a.pte", b"cut short", "cut short or corrupt"),

@@ -28,7 +28,7 @@ def test_a_plans_pictures():
 
 def test_quality_plots_each_package_by_size_and_agreement(monkeypatch):
     shown = []
-    monkeypatch.setattr(display, "show", shown.extend)
+    monkeypatch.setattr("gptlab.ui.pages.quality.show", shown.extend)
     packages = [gl.convert(TINY, gl.Static(16), weights=weights) for weights in (None, "int8")]
     qualities = gl.quality(TINY, packages)
     qualities._ipython_display_()

@@ -122,7 +122,7 @@ def test_a_server_that_dies_before_its_worker_starts_is_not_waited_for(monkeypat
     command = [sys.executable, "-c", "import time; time.sleep(0.5)"]
     monkeypatch.setattr(server, "command", lambda *_: command)
     monkeypatch.setenv("GPTLAB_TIMEOUT", "20")
-    with refused("vanished"):
+    with refused("stopped unexpectedly"):
         workers.call(workers.Profile(hide=("short_lived",)), os.getpid)
 
 

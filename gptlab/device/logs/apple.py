@@ -41,8 +41,16 @@ IMAGE = re.compile(
 
 def record_of(report: CrashReport, message: str) -> Record:
     level = "fault" if message.startswith(("Exception ", "Termination ")) else "info"
-    where = (report.process, CRASH_REPORT, report.pid)
-    return Record(message, report.time, level, *where, is_reported=True, report=report)
+    return Record(
+        message,
+        report.time,
+        level,
+        report.process,
+        CRASH_REPORT,
+        report.pid,
+        is_reported=True,
+        report=report,
+    )
 
 
 def summary(report: CrashReport) -> list[Record]:
@@ -135,8 +143,8 @@ def _ips_frames(ips: dict[str, Any], frames: Any, process: str | None) -> Iterat
         if "symbol" in frame:
             symbol = f"{member(frame, 'symbol')} + {frame.get('symbolLocation', 0)}"
         binary = member(image, "name") or None
-        location = (hex(base), member(image, "path"), member(image, "arch") or "arm64")
-        yield StackFrame(number, hex(base + offset), symbol, binary, process, *location)
+        path, arch = member(image, "path"), member(image, "arch") or "arm64"
+        yield StackFrame(number, hex(base + offset), symbol, binary, process, hex(base), path, arch)
 
 
 def read_jetsam(text: str) -> Iterator[Record]:

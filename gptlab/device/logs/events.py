@@ -12,7 +12,9 @@ from gptlab.device.logs.known import Rule
 from gptlab.device.logs.processes import Processes, Subject, is_system, named_in
 from gptlab.device.logs.records import Kill, Line, Lines, Record
 
-LOWER_THE_PEAK = "Lower the peak: advise() finds a package with static shapes inside a budget."
+LOWER_THE_PEAK = (
+    "Lower the app's peak memory: gl.advise finds a way to convert the model that fits a budget."
+)
 # Android gives hidden apps an oom_score_adj of at least 700, and an importance of at least 400.
 ROUTINE = re.compile(
     r"(?i:idle[-_](?:exit|process))|vnode-limit|fc-thrashing"

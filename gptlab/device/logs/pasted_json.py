@@ -1,14 +1,17 @@
-"""JSON as people paste it: cut short at either end, or among other text."""
+"""JSON as people paste it: cut short at either end, or among other text.
+
+Libraries that repair JSON handle a missing end. Given a missing start, they drop the outer keys.
+"""
 
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from gptlab.device.logs.records import printable
 
 TOKEN = re.compile(r'[{}]|"(?P<key>(?:[^"\\\n]|\\.)*+)"?(?P<colon>\s*+:\s*+)?')
+LONG = 50_000  # characters
 DECODER = json.JSONDecoder(strict=False)
 
 
@@ -24,11 +27,15 @@ def objects(text: str) -> Iterator[dict[str, Any]]:
             yield stack.pop()
             stack = stack or [{}]
         elif token["colon"]:
-            with suppress(ValueError, RecursionError):  # the scan then goes on inside the value
+            try:
                 value, position = DECODER.raw_decode(text, position)
-                stack[-1][token["key"]] = value
-                if isinstance(value, list):
-                    yield from (item for item in value if isinstance(item, dict))
+            except (ValueError, RecursionError):  # the scan goes on inside the broken value
+                if position > LONG:  # each error counts the lines before it, so drop those
+                    text, position = text[position:], 0
+                continue
+            stack[-1][token["key"]] = value
+            if isinstance(value, list):
+                yield from (item for item in value if isinstance(item, dict))
     yield from stack
 
 

@@ -13,8 +13,8 @@ from gptlab.errors import Finding
 FRAMES = 8  # that are shown
 NAME_THE_APP = "If one of them is your app, pass its name as app=."
 IN_BACKGROUND = (
-    "Probably none: it was in the background, or was not killed for its size. An app that unloads "
-    "its model when it leaves the screen is killed there less often."
+    "Probably nothing needs to change: the app was in the background, or was not killed for its "
+    "size. Unloading the model when the app leaves the screen makes such kills rarer."
 )
 
 
@@ -42,7 +42,7 @@ def end(end: End, platform: str | None) -> Finding:
 def outlived(seeming: End) -> Finding:
     what = f"The log says {quoted(seeming.cause.text)}{_at(seeming.time)}."
     return _finding(
-        seeming.cause, what, f"That usually ends a process, but pid {seeming.pid} went on."
+        seeming.cause, what, f"That usually ends a process, but pid {seeming.pid} kept running."
     )
 
 
@@ -54,13 +54,17 @@ def error(event: Event, is_own: bool) -> Finding:
 
 def earlier_ends(ends: list[End]) -> Finding:
     remedy = "To see them in full, read an earlier part of the log."
-    return Finding("earlier-ends", f"The log has earlier ends too: {_first_five(ends)}.", remedy)
+    return Finding(
+        "earlier-ends", f"The app also ended earlier in this log: {_first_five(ends)}.", remedy
+    )
 
 
 def other_kills(ends: list[End]) -> Finding:
     count = f"{len(ends):,} other {'process' if len(ends) == 1 else 'processes'}"
     message = f"{count} ended with no sign of a crash: {_first_five(ends)}."
-    return Finding("other-kills", message, f"None: such ends are routine. {NAME_THE_APP}")
+    return Finding(
+        "other-kills", message, f"Nothing needs to change, since that is routine. {NAME_THE_APP}"
+    )
 
 
 def other_crashes(ends: list[End]) -> Finding:
@@ -73,8 +77,13 @@ def app_not_found(wanted: str, names: list[str]) -> Finding:
 
 
 def unknown_errors(quotes: list[str]) -> Finding:
-    remedy = "Read the records around each. To explain one, add a row to a known= table."
-    return Finding("unknown-error", f"No known message explains {listed(quotes, 5)}.", remedy)
+    remedy = (
+        "Read the lines around each. "
+        "To teach gptlab one of them, pass read_log your own table as known=."
+    )
+    return Finding(
+        "unknown-error", f"gptlab does not recognise these errors: {listed(quotes, 5)}.", remedy
+    )
 
 
 def private_values(count: int, frames: list[StackFrame], platform: str | None) -> Finding:

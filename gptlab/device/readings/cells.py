@@ -33,13 +33,15 @@ QUANTITY = re.compile(
 )
 FRACTION_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # such as 1,234
 OTHER_MARK = {".": ",", ",": "."}
+HEADINGS = VOCABULARY["headings"]
 # Each field's dimension, which is `None` for text, and its headings.
 FIELDS: dict[str, tuple[Dimension | None, list[str]]] = {
     field: (dimension, headings)
     for dimension in (None, LENGTH, MEMORY, TIME)
-    for field, headings in VOCABULARY["headings"][dimension.name if dimension else "text"].items()
+    for field, headings in HEADINGS[dimension.name if dimension else "text"].items()
 } | {name: (None, [name]) for name in OPTIONS}
-MEASURES = {name for name, (dimension, _) in FIELDS.items() if dimension in (MEMORY, TIME)}
+MEASURES = {*HEADINGS["memory"], *HEADINGS["time"]}
+WHOLE_NUMBERS = {*HEADINGS["memory"], *HEADINGS["length"]}
 FIGURES = MEASURES - {"time", "sampled_ms"}  # a row needs one of these to be a reading
 SYNONYMS = {other: word for word, others in VOCABULARY["synonyms"].items() for other in others}
 FILLERS = set(VOCABULARY["fillers"])
@@ -94,14 +96,17 @@ def decimal_mark(cell: Cell) -> str | None:
 def quantity(cell: Cell, heading_unit: str | None, mark: str | None) -> tuple[float, str | None]:
     """Return the cell's number and its unit. `mark` is the table's decimal mark."""
     if cell.text.startswith("="):
-        raise cell.refuse("is a formula with no result: save the file from a spreadsheet.")
+        raise cell.refuse(
+            "is a formula that has never been calculated: "
+            "open the file in a spreadsheet, and save it."
+        )
     found = QUANTITY.fullmatch(fold(cell.text))
     if not found:
         raise cell.refuse("is not a number: write it like 22.8.")
     digits = re.sub("[ '’]", "", found["digits"])
     mark = "." if cell.number_format else decimal_mark(cell) or mark
     if not mark and FRACTION_OR_THOUSANDS.fullmatch(digits):
-        raise cell.refuse("could be a fraction or thousands: drop the mark or add a digit.")
+        raise cell.refuse("could be a fraction or thousands: remove the separator, or add a digit.")
     mark = mark or "."
     group = OTHER_MARK[mark]
     whole_part = rf"\d+|\d{{1,3}}([{group}]\d{{3}})+|(?=[{mark}]\d)"
@@ -152,6 +157,7 @@ def read_heading(text: str) -> Heading | None:
 
 
 def _match(words: list[str], unit: str | None) -> Heading | None:
+    """The field whose heading has these words. An exact spelling beats a paraphrase."""
     matches = []
     meaning = _meaning(words)
     for field, (dimension, phrases) in FIELDS.items():

@@ -10,7 +10,7 @@ import numpy as np
 
 from gptlab import files
 from gptlab.device import listed
-from gptlab.device.readings.cells import FIELDS, FIGURES, LENGTH, MEMORY
+from gptlab.device.readings.cells import FIGURES, WHOLE_NUMBERS
 from gptlab.device.readings.tables import (
     MOST_READINGS,
     ReadingsTable,
@@ -75,7 +75,7 @@ def _with_notes(run: Run, *sentences: str) -> Run:
 
 
 def _runs(table: ReadingsTable) -> list[Run]:
-    """Return the results, then the curves. A lone sample with no phase or launch is a result."""
+    """A run for each row of results, and then one for the samples of each launch."""
     # Notes on every row tell launches apart. Notes on some rows only remark on a moment.
     key = (*LAUNCH_KEY, "note") if all("note" in row for row in table.rows) else LAUNCH_KEY
     launches = defaultdict(list)
@@ -109,9 +109,8 @@ def _run(row: Values) -> Run:
     """A shape in the user's own words is kept as it is, and matches no run."""
     shape = shapes.parse(row["shape"])
     fields = {name: value for name, value in row.items() if name in RUN_FIELDS}
-    for name in fields:
-        if name in FIELDS and FIELDS[name][0] in (MEMORY, LENGTH):
-            fields[name] = round(fields[name])
+    for name in fields.keys() & WHOLE_NUMBERS:
+        fields[name] = round(fields[name])
     if "runtime" in fields:
         fields["runtime"] = fields["runtime"].lower().replace(" ", "")
     settings = {name: row[name] for name in SETTINGS if name in row}
@@ -143,11 +142,18 @@ def _curve(samples: list[Values]) -> Run:
             row[name] = listed(texts)
     is_done = any(each.get("phase", "").lower() == "done" for each in samples)
     if "launch" in samples[0] and not is_done and "error" not in row:
-        row["error"] = f"The launch ended during {curve[-1].name}, as a memory kill would."
+        row["error"] = (
+            f"The launch ended during {curve[-1].name}, "
+            "perhaps because the app was killed for memory."
+        )
     run = replace(_run(row), curve=curve)
     if unknown := [f'"{phase.name}"' for phase in curve if phase.name not in PHASES]:
         remedy = 'Name them "load", "settle", "first predict" or "later predicts".'
-        return _with_notes(run, f"These phases count towards no figure: {listed(unknown)}.", remedy)
+        return _with_notes(
+            run,
+            f"gptlab does not know these phases, so no figure includes them: {listed(unknown)}.",
+            remedy,
+        )
     return run
 
 
@@ -158,8 +164,8 @@ def _phases(samples: list[Values]) -> list[Phase]:
         points[row.get("phase", "load").lower()].append((row["time"], row["footprint"]))
     points.pop("done", None)
     if not points:
-        raise GptlabError("A launch has no samples before its end: remove its last row.")
-    baseline = points["baseline"][0][1] if "baseline" in points else 0
+        raise GptlabError('A launch has only its "done" row: remove that row.')
+    baseline = next((footprint for _, footprint in points.get("baseline", ())), 0)
     curve = []
     for name, pairs in points.items():
         times, footprints = np.array(pairs).T

@@ -235,7 +235,7 @@ class ReadingsTable:
         return None
 
     def _tells_of_failure(self, cell: Cell, heading: Heading | None) -> bool:
-        """As "killed" does in any cell but a name's, or "yes" under a heading like "Crashed?"."""
+        """Whether a cell says "killed" or the like, or says "yes" under "Crashed?"."""
         if cell.text[0].isdigit() and heading and heading.dimension:
             return False
         if heading and not heading.dimension and heading.field != "note":
@@ -275,7 +275,8 @@ def read_tables(sheet: Sheet) -> list[ReadingsTable]:
 
 
 def _read_header(header: SheetRow, units: dict[int, str]) -> dict[int, Heading]:
-    found = []
+    """Each column's heading. Of several columns for one field, only the clearest is read."""
+    found = {}
     for column, cell in header.cells.items():
         heading = read_heading(cell.text)
         unit = units.get(column, "").strip("()[]")
@@ -284,9 +285,10 @@ def _read_header(header: SheetRow, units: dict[int, str]) -> dict[int, Heading]:
             alone = heading and replace(heading, unit=cells.fold(unit))
             heading = read_heading(f"{cell.text} ({unit})") or alone
         if heading:
-            found.append((cell, heading))
+            found[cell] = heading
     columns: dict[int, Heading] = {}
-    for cell, heading in sorted(found, key=lambda pair: (pair[1].has_unknown_unit, pair[1].rank)):
+    for cell in sorted(found, key=lambda cell: (found[cell].has_unknown_unit, found[cell].rank)):
+        heading = found[cell]
         if heading in columns.values():
             raise cell.refuse("repeats an earlier column: remove or rename one of them.")
         if any(heading.field == earlier.field for earlier in columns.values()):

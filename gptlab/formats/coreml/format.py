@@ -42,9 +42,11 @@ RECORD_BYTES = 64  # before each weight in its file
 
 
 def _obstacle_to_tracing(request: Request) -> str | None:
-    """A trace is the control: it does what a plain `ct.convert` script does, and no more."""
+    """A trace is there for comparison, so it does only what a plain `ct.convert` script does."""
     if not request.language_model.TRACES:
-        return f"{request.model}, whose family does not survive tracing"
+        return (
+            f"{request.model}, since coremltools does not convert a trace of its family correctly"
+        )
     if isinstance(request.shape, Buckets):
         return "Buckets"
     for name in ("logits", "kv_cache", "weights"):
@@ -159,7 +161,9 @@ class CoreML(Format):
     def settle(self, request: Request) -> Request:
         options = request.options
         if options.kv_cache and options.precision != "fp16":
-            raise GptlabError('kv_cache=True needs precision="fp16", as Core ML\'s states do.')
+            raise GptlabError(
+                'kv_cache=True needs precision="fp16", since Core ML stores states in fp16.'
+            )
         if request.is_language_model:
             if options.graph == "traced" and (obstacle := _obstacle_to_tracing(request)):
                 raise GptlabError(f'graph="traced" does not take {obstacle}: leave graph unset.')
@@ -174,7 +178,7 @@ class CoreML(Format):
         return request.with_options(target=options.target or oldest)
 
     def _later_features(self, request: Request) -> Iterator[tuple[str, str]]:
-        """Yield each feature that only a later iOS has, after that iOS."""
+        """Yield each feature of the request that iOS 15 lacks, with the first iOS that has it."""
         options = request.options
         inputs = self.layout(request).inputs
         if isinstance(request.shape, Buckets):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gptlab.errors import GptlabError
-from gptlab.formats.base import Runtime, inferring
+from gptlab.formats.base import Runtime
 from gptlab.formats.coreml import ops, reader
 from gptlab.formats.coreml.blobs import WeightFiles
 from gptlab.formats.coreml.ops.layout import slice_update_in_place
@@ -34,14 +34,14 @@ class PortableRuntime(Runtime):
         self.declared_states = program.states(names)
         self.reset()
 
-    @inferring()
+    @torch.inference_mode()
     def reset(self) -> None:
         self.states = {
             state: torch.zeros(affordable(state.fixed or ()), dtype=ops.DTYPES[state.dtype])
             for state in self.declared_states
         }
 
-    @inferring()
+    @torch.inference_mode()
     def predict(self, function: str, inputs: Arrays) -> Arrays:
         values: dict[str, Any] = {}
         for _ in self.steps(function, inputs, values):
@@ -55,7 +55,7 @@ class PortableRuntime(Runtime):
             outputs[name] = (tensor.clone() if is_view else tensor).numpy()
         return outputs
 
-    @inferring()
+    @torch.inference_mode()
     def advance(self, function: str, inputs: Arrays) -> None:
         """Run only as far as the last write to a state, which skips the head."""
         last_write = self.functions[function].last_write

@@ -96,7 +96,7 @@ class ExecuTorchPackage(Package):
         request = self.request
         if not request or request.options.weights != "int8" or _partial_block(request):
             return ""
-        return 'For a file of little over half the size, convert it with weights="int4".'
+        return 'For a file of about half the size, convert it with weights="int4".'
 
     def match_weights(self, model: Model | Module) -> Any:
         if not (self.request and self.request.options.weights and isinstance(model, Model)):
@@ -154,7 +154,10 @@ class ExecuTorch(Format):
         options = request.options
         if not request.is_language_model:
             if options.weights:
-                raise GptlabError("Here weights= is for a language model: drop it, or use Core ML.")
+                raise GptlabError(
+                    "For ExecuTorch, weights= works only on a language model: "
+                    "drop it, or use Core ML."
+                )
             return super().settle(request)
         if options.graph == "traced":
             raise GptlabError('ExecuTorch has no graph="traced": drop it, or use format="coreml".')
@@ -177,7 +180,7 @@ class ExecuTorch(Format):
         return replace(layout, functions=functions, row=None, pads=False)
 
     def choices(self, length: int) -> list[Choice]:
-        """8 bits lose next to nothing, and the only alternative is 32."""
+        """Start from 8 bits, which lose almost nothing. The only wider choice is 32."""
         (cached,) = super().choices(length)
         return [Choice(cached.shape, cached.options | {"weights": "int8"})]
 

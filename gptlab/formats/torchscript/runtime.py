@@ -6,7 +6,7 @@ import torch
 from torch.jit.mobile import _load_for_lite_interpreter
 
 from gptlab.errors import refusing
-from gptlab.formats.base import Runtime, inferring
+from gptlab.formats.base import Runtime
 from gptlab.formats.package import Loader
 from gptlab.spec import Arrays
 
@@ -25,7 +25,7 @@ class LiteRuntime(Runtime):
             self.module = _load_for_lite_interpreter(str(self.path))
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:
-        with refusing(Exception, "The lite interpreter failed to predict"), inferring():
+        with refusing(Exception, "The lite interpreter failed to predict"), torch.inference_mode():
             results = self.module(*map(torch.from_numpy, inputs.values()))
         results = results if isinstance(results, tuple) else (results,)
         return {name: result.numpy() for name, result in zip(self.outputs, results, strict=True)}

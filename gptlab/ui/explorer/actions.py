@@ -63,7 +63,7 @@ class Actions:
         return [*self.kept.runs, *posts]
 
     def verdict(self, matching: list[Run]) -> Verdict:
-        """It starts from an estimate, and a run puts the file's own plan in place of that."""
+        """The verdict is from an estimate until there is a run, and then from the file's plan."""
         form = self.form
         if planned := [run for run in matching if run.need]:
             subject = Subject.of(planned[-1])
@@ -89,7 +89,7 @@ class Actions:
             form.fill({"text" if form.takes_text else "ids": run.prompt})
 
     def apply(self, change: Change, to: Verdict) -> None:
-        """A trained model's vocabulary is trimmed, where a random one's is only set."""
+        """Set the controls to a change. For a trained model, a smaller vocabulary needs a trim."""
         form, request = self.form, change.request
         current = to.subject.request
         if request and current and request.has_random_weights and current.model.checkpoint:
@@ -113,10 +113,13 @@ class Actions:
         form.start_from(model)
         form.adopt(structs.replace(request, model=model))
         form.fill({"compute_units": change.budget.compute_units})
-        cost = f"in the new folder {model.title}. Rarer words now take several tokens"
+        done = (
+            f"The trimmed model is in the new folder {model.title}. "
+            "Rarer words now take several tokens, and are predicted less well."
+        )
         if source:
-            return f"Kept your text's tokens, {cost}."
-        return f"Kept the commonest tokens, {cost}: to trim for your own text, name it under More."
+            return f"Kept your text's tokens. {done}"
+        return f"Kept the commonest tokens. {done} To keep your own text's, name it under More."
 
     # What takes time.
 
@@ -154,7 +157,7 @@ class Actions:
             while len(added) in finished:  # They are listed in the order that was asked for.
                 added.append(self.kept.add(finished[len(added)]))
                 self.chosen = added[0].number
-                if not self.form.edits:  # then nobody's choices are lost
+                if not self.form.edits:  # the user has set no control, so nothing is lost
                     self.show(added[0])
                 self.background.changed()
 
@@ -164,7 +167,7 @@ class Actions:
         return "Done."
 
     def reread(self, model: Model) -> Model:
-        """A preset only names its checkpoint, and another may have been saved over a folder."""
+        """Read the checkpoint again: a preset only names it, and a folder may have changed."""
         if not model.checkpoint:
             return model
         now, has_tokenizer = own.fetch(model.checkpoint.source)
@@ -200,7 +203,7 @@ class Actions:
         found = list(own.found_in(path)) if path.exists() else []
         if path.exists() and not found and path.suffix != ".json":
             raise GptlabError(
-                f"{path.name} is no checkpoint, package or sheet: "
+                f"{path.name} is not a checkpoint, a package or a sheet: "
                 f"add a folder with config.json, or a file that ends in {', '.join(own.SUFFIXES)}."
             )
         # A package is checked against its checkpoint, so that goes first.
@@ -215,7 +218,11 @@ class Actions:
             earlier = [run for run in self.kept.runs if run.sheet == path.name]
             self.kept.remove(earlier)
             self.kept.add_all(readings)
-            undo = " They replace its earlier ones, which Undo brings back." if earlier else ""
+            undo = (
+                " They replace the earlier ones from that file. Undo brings those back."
+                if earlier
+                else ""
+            )
             return f"Added the readings in {path.name}.{undo}"
         if path.suffix.lower() not in own.PACKAGES:
             fetched = own.fetch(source)

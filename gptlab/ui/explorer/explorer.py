@@ -50,7 +50,7 @@ class Explorer(Live):
     """
 
     def __new__(cls, path: files.AnyPath | None = None) -> "Explorer":
-        """A file has one explorer, so running its cell again keeps a job in view."""
+        """Each file has one explorer, so running its cell again does not lose a running job."""
         earlier = path and files.absolute(path).exists() and _by_path.get(files.absolute(path))
         return earlier or super().__new__(cls)
 
@@ -76,7 +76,7 @@ class Explorer(Live):
         shapes: Iterable[Shape] | files.AnyPath | None = None,
         model: Model | files.AnyPath | None = None,
     ) -> None:
-        """Press Run, for `shapes` or else the form's. Awaiting keeps the buttons alive.
+        """Do what Run does, for `shapes` or else the form's shape. The controls stay usable.
 
         A `model` is run with no options, whatever the form says. In place of either, a path is
         added as in *Add your own*.
@@ -96,7 +96,7 @@ class Explorer(Live):
         except asyncio.CancelledError:
             self.cancel()
             raise
-        self._redraw()  # A headless run hears only the cell that is executing.
+        self._redraw()  # `gptlab report` records only what the running cell draws.
 
     def cancel(self) -> None:
         self._background.cancel()
@@ -182,7 +182,7 @@ class Explorer(Live):
             self._budget = form.budget
             self._matching = self._actions.matching()
             meter = Meter(self._actions.verdict(self._matching))
-            _ = form.prompt
+            _ = form.prompt  # which raises if the ids cannot be read
         except GptlabError as error:
             problem = error
         self._meter = meter

@@ -15,7 +15,7 @@ SHAPES = {
     "static": "Static: one length",
     "range": "Range: any length up to",
     "enumerated": "Enumerated: a list of lengths",
-    "buckets": "Buckets: a function a length",
+    "buckets": "Buckets: a function for each length",
 }
 WEIGHTS = {
     "": "Not compressed",
@@ -48,38 +48,46 @@ def make_fields() -> dict[str, Any]:
         "n_layer": number("Layers", "Blocks of attention and MLP", 1, 48),
         "vocab_size": number("Vocabulary", "How many tokens the model knows", 2, 1_000_000),
         "n_head": menu("Heads", "Attention heads in each layer", {}).add_class("gptlab-short"),
-        "n_kv_head": menu("KV heads", "Fewer of them make a smaller cache", {}),
-        "n_inner": text("MLP width", "Unless you set it, it follows the width"),
+        "n_kv_head": menu("KV heads", "Key-value heads: fewer make a smaller KV cache", {}),
+        "n_inner": text("MLP width", "Unless you set it, it changes with the width"),
         "strategy": menu("Shape", "Which lengths of input the package takes", SHAPES),
         "length": number("Length", "The most tokens that it takes", 1, 1024),
         "lengths": text("Lengths", "The lengths that it takes", "10, 20, 30, 40, 50, 60"),
         "shortest": number("Shortest", "The lower end of the range", 1, 1_000_000),
         "default": text("Default", "The length that Core ML prepares for", unset="the longest"),
-        "text": text("Prompt", "End it with a space for the next word", SENTENCE),
+        "text": text("Prompt", "End it with a space to predict the next word", SENTENCE),
         "ids": text("Token ids", "The prompt, for a model with no tokenizer", IDS),
-        "weights": menu("Weights", "Fewer bits make a smaller, less faithful model", WEIGHTS),
+        "weights": menu(
+            "Weights", "Fewer bits make a smaller file, and less accurate answers", WEIGHTS
+        ),
         "logits": menu(
             "Logits",
             "Predicting the next word needs only the last token's",
             {"all": "For every token", "last": "For the last token"},
         ),
         "kv_cache": menu("KV cache", "Faster generation, for more memory", SWITCH),
-        "prefill": menu("Prefill", "How a prompt is read", CHUNKS),
+        "prefill": menu("Prefill", "How many tokens of a prompt are read in one call", CHUNKS),
         "precision": menu(
             "Arithmetic",
             "The precision that it computes in",
-            {"": "The usual", "fp16": "16 bits", "fp32": "32 bits"},
+            {"": "Automatic", "fp16": "16 bits", "fp32": "32 bits"},
         ),
-        "target": menu("Oldest iOS", "The oldest to run on", {"": "Automatic"} | targets),
+        "target": menu(
+            "Oldest iOS",
+            "The oldest version of iOS that it must run on",
+            {"": "Automatic"} | targets,
+        ),
         "compute_units": menu(
-            "Runs on", "The CPU usually needs the least memory", {"": "what suits it"} | TITLES
+            "Runs on", "The CPU usually needs the least memory", {"": "Automatic"} | TITLES
         ),
         "runtime": menu("Format", "The file's format, and what measures it here", RUNNABLE),
         "graph": menu(
             "Graph",
-            "A plain coremltools script traces the model",
+            "Traced is what a plain coremltools script makes",
             {"": "gptlab's own", "traced": "Traced"},
         ),
         "print_shapes": menu("Debugging", "TorchScript prints its shapes", SWITCH),
-        "corpus": text("Your text", "Trimming keeps its tokens", unset="a path, to trim for"),
+        "corpus": text(
+            "Your text", "A trimmed vocabulary keeps the tokens of this file", unset="a file's path"
+        ),
     }

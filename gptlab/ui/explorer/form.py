@@ -26,7 +26,7 @@ from gptlab.ui.explorer.typed import app_share, one_number, whole_numbers
 
 HEADS = ("n_head", "n_kv_head")
 SIZES = ("n_embd", "n_layer", "vocab_size", *HEADS)
-# Where two of these do not go together, the later one gives way.
+# If two of these conflict, and the user changed neither, the later one is reset.
 OPTIONS = "strategy kv_cache weights logits precision target graph print_shapes".split()
 
 
@@ -44,7 +44,7 @@ class Form:
         self._lock = lock
         self._is_adjusting = False
         self._choices: dict[str, Model | None] = {}  # a package has no model, and its path as key
-        self._wordless: set[str] = set()  # the checkpoints that have no tokenizer
+        self._without_tokenizer: set[str] = set()  # the checkpoints that have no tokenizer
         self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
         self._set_aside: dict[str, dict[str, Any]] = {}  # the options for each platform
         self.base: Model = SMALL_GPT2
@@ -71,9 +71,8 @@ class Form:
     def model_at(self, width: int, layers: int) -> Model:
         if not sizes.heads_for(self.base.decoder, width):
             raise GptlabError(f"No number of heads suits a width of {width}: try a multiple of 16.")
-        inner = one_number(self["n_inner"], "MLP width") or sizes.inner_for(
-            self.base.decoder, width
-        )
+        inner = one_number(self["n_inner"], "MLP width")
+        inner = inner or sizes.inner_for(self.base.decoder, width)
         chosen = {"n_embd": width, "n_layer": layers, "vocab_size": self["vocab_size"]}
         return sizes.resized(self.base, chosen | self._heads_at(width) | {"n_inner": inner})
 
@@ -119,7 +118,7 @@ class Form:
         return options | {"format": self.format.name}
 
     def _request(self, names: list[str]) -> Request:
-        """As if only these controls were set."""
+        """The request, as if only the named controls were set."""
         shape = self.shape if "strategy" in names else Static(self["length"])
         return make_request(self.model, shape, **self._options(names))
 
@@ -131,7 +130,7 @@ class Form:
     @property
     def takes_text(self) -> bool:
         is_trained = self.base.checkpoint and not self.is_resized
-        return bool(is_trained) and _key(self.base) not in self._wordless
+        return bool(is_trained) and _key(self.base) not in self._without_tokenizer
 
     @property
     def prompt(self) -> str | None:
@@ -149,12 +148,16 @@ class Form:
             self.base = base
             self._choose(_key(base), base)
             if has_tokenizer is not None:
-                mark = self._wordless.discard if has_tokenizer else self._wordless.add
+                mark = (
+                    self._without_tokenizer.discard
+                    if has_tokenizer
+                    else self._without_tokenizer.add
+                )
                 mark(_key(base))
             self.fields["length"].max = base.n_positions
             self.fields["n_inner"].value = ""
             self._set({name: getattr(base.decoder, name) for name in SIZES})
-            self._give_way("preset")
+            self._reset_conflicts("preset")
 
     def choose_package(self, path: str, runtime: str | None) -> None:
         with self._adjusting():
@@ -210,7 +213,7 @@ class Form:
         return {
             "values": {name: field.value for name, field in self.fields.items()},
             "base": msgspec.to_builtins(self.base),
-            "has_tokenizer": _key(self.base) not in self._wordless,
+            "has_tokenizer": _key(self.base) not in self._without_tokenizer,
             "package": self.package,
         }
 
@@ -237,12 +240,12 @@ class Form:
             with self._adjusting():
                 before = self.labels
                 self._follow(name)
-                self._give_way(name)
+                self._reset_conflicts(name)
             self._changed(self.news_since(before))
 
     @property
     def labels(self) -> dict[str, str]:
-        """What the controls say that may have to change with another."""
+        """The current text of each control that may be reset when another changes."""
         fields = (self.fields[name] for name in (*OPTIONS, "length", "compute_units"))
         return {field.description: getattr(field, "label", field.value) for field in fields}
 
@@ -269,14 +272,14 @@ class Form:
             self._set({"budget": f"{limit.mb:g}", "app_mb": self["app_mb"] or f"{limit.app_mb:g}"})
 
     def _change_platform(self, format: Format) -> None:
-        """The options wait, in case the user comes back to their platform."""
+        """Keep the current options aside, in case the user switches back to their platform."""
         left = {name: self[name] for name in (*OPTIONS, "prefill", "runtime")}
         self._set_aside[self.format.platform] = left
         usual = {"strategy": "static", "kv_cache": False, "runtime": _runtime_of(format)}
         usual |= format.choices(self["length"])[-1].options
         self._set(self._set_aside.get(format.platform, usual))
 
-    def _give_way(self, latest: str) -> None:
+    def _reset_conflicts(self, latest: str) -> None:
         """The latest choice wins: each option that does not go with it is reset."""
         try:
             make_request(self.model, self.shape)
@@ -310,8 +313,11 @@ class Form:
     def _offer_what_applies(self) -> None:
         fields, width = self.fields, self["n_embd"]
         heads = self._heads_at(width)
-        counts = sizes.heads_for(self.base.decoder, width) or [1], sizes.divisors(heads["n_head"])
-        for name, choices in zip(HEADS, counts, strict=True):
+        counts = {
+            "n_head": sizes.heads_for(self.base.decoder, width) or [1],
+            "n_kv_head": sizes.divisors(heads["n_head"]),
+        }
+        for name, choices in counts.items():
             offer(fields[name], {count: str(count) for count in choices}, heads[name])
         kinds = {kind: WEIGHTS[kind] for kind in ("", *self.format.compressions)}
         offer(fields["weights"], kinds, self["weights"])
@@ -334,5 +340,5 @@ def _title(key: str, model: Model | None) -> str:
 
 
 def _runtime_of(format: Format) -> str:
-    """Apple's own is the last, and is listed only where it can run."""
+    """The best runtime for a format here. Apple's own is the last, where it can run."""
     return [kind.name for kind in format.runtimes if kind.name in RUNNABLE][-1]

@@ -10,7 +10,7 @@ from typing import Any
 
 from gptlab import files
 from gptlab.measurement.run import Run
-from gptlab.measurement.study import as_saved, read_file, write_file
+from gptlab.measurement.study import StudyFile, read_file, write_file
 
 
 class Kept:
@@ -40,8 +40,7 @@ class Kept:
             yield
             self.runs = _numbered(self.runs, self.removed[-1] if self.removed else [])
             if self.path:
-                removed = [list(map(as_saved, runs)) for runs in self.removed]
-                write_file(self.runs, self.path, {"form": self.form, "removed": removed})
+                write_file(StudyFile(self.runs, self.form, self.removed), self.path)
 
     def add(self, run: Run) -> Run:
         """A run that repeats an earlier one takes its place."""
@@ -83,6 +82,7 @@ def _repeats(run: Run, earlier: Run) -> bool:
 
 
 def _numbered(runs: list[Run], may_return: list[Run]) -> list[Run]:
+    """Number each run that lacks a number of its own. Undo may yet bring back `may_return`."""
     taken = {run.number for run in [*runs, *may_return]}
     free = (number for number in itertools.count() if number not in taken)
     found: dict[int | None, Run] = {}

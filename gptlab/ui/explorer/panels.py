@@ -65,7 +65,9 @@ def own_panel(actions: Actions) -> widgets.Box:
 
 
 def export_panel(actions: Actions, to_html: Callable[[Path], object]) -> widgets.Box:
-    name = text("Name", "It goes beside this notebook, and replaces nothing", unset="my_model")
+    name = text(
+        "Name", "It is saved beside this notebook, and never over another file", unset="my_model"
+    )
     code = widgets.HTML()
     form, background = actions.form, actions.background
 

@@ -42,7 +42,7 @@ EXPORTER = {
 
 
 def sanitize(markup: str) -> str:
-    """nbconvert's own would show every heading and paragraph as markup."""
+    """This replaces nbconvert's sanitiser, which would escape every heading and paragraph."""
     return Sanitizer(_POLICY).sanitize(markup)
 
 
@@ -143,7 +143,7 @@ def _require_replaceable(path: files.AnyPath, overwrite: bool) -> None:
         if data == _sealed(data[: -len(_sealed(b""))]):
             return
     raise GptlabError(
-        f"{path} exists, and is no gptlab report, or one that has been edited: "
+        f"{path} exists already, and is not an unedited gptlab report: "
         "choose another name, or pass overwrite=True (--overwrite)."
     )
 

@@ -43,7 +43,7 @@ def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure
         recipes = [Subject.of(run).recipe for run in runs if run.need]
         oldest = min((recipe.ios for recipe in recipes if recipe), default=None)
         limit = Budget.of(limit_mb).limit(oldest)
-        return MEMORY_PLOTS[kind](runs, limit and limit.mb)
+        return MEMORY_PLOTS[kind](runs, limit.mb if limit else None)
     if not (prompted := [run for run in runs if run.logits]):
         raise GptlabError("No run has logits: measure or compare with prompt=.")
     return _logits(prompted[-1])

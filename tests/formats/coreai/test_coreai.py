@@ -288,7 +288,7 @@ def test_a_module_is_refused():
 def test_what_reads_only_core_ml_says_so(cached):
     with refused("is for Core AI: this reads Core ML packages alone"):
         gl.audit(cached)
-    with refused("declares no memory to plan: gl.estimate"):
+    with refused("has no plan: gl.estimate"):
         gl.plan(cached)
 
 

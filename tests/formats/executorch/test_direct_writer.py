@@ -101,7 +101,7 @@ def test_a_zeroed_matrix_and_two_swapped_ones_fail(tmp_path):
     assert failure(copy) is None
     assert "weights are not those of" in failure(copy, LLAMA.replace(seed=1))
     copy.write_bytes(data.replace(first, b"\x88" * len(first)))
-    assert "first layer_0_up" in failure(copy)
+    assert "differs in layer_0_up" in failure(copy)
     copy.write_bytes(second.join(part.replace(second, first) for part in data.split(first)))
     assert "2 of its weights" in failure(copy)
 

@@ -165,5 +165,5 @@ def test_what_is_not_for_android_is_refused():
     with refused('no graph="traced"'):
         gl.convert(TIED, gl.Static(8), format="executorch", graph="traced")
     inputs = [gl.InputSpec("x", (1, 4))]
-    with refused("for a language model"):
+    with refused("only on a language model"):
         gl.convert(torch.nn.Linear(4, 2), inputs=inputs, format="executorch", weights="int8")

@@ -112,7 +112,8 @@ def l2_pool(x: Tensor, **window: Annotated[Any, Window]) -> Tensor:
 def avg_pool(
     x: Tensor, exclude_padding_from_average: bool = False, **window: Annotated[Any, Window]
 ) -> Tensor:
-    counted = Window(**window).over(torch.ones_like(x[:1, :1]), 1 - exclude_padding_from_average)
+    margin = 0 if exclude_padding_from_average else 1
+    counted = Window(**window).over(torch.ones_like(x[:1, :1]), margin)
     return Window(**window).over(x).sum(-1) / counted.sum(-1)
 
 

@@ -34,10 +34,12 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     rows = x.reshape(-1, width).float()
     result = x.new_empty(len(rows), outputs)
     step = TILE if width <= 1024 else TILE // 2
+    scratch = rows.new_empty(step, width)
     for start in range(0, outputs, step):
         tile = slice(start, start + step)
+        stored = weight[tile]
         shift = None if bias is None else bias[tile].float()
-        result[:, tile] = _product(rows, weight[tile].float(), shift)
+        result[:, tile] = _product(rows, scratch[: len(stored)].copy_(stored), shift)
     return result.reshape(*x.shape[:-1], outputs)
 
 

@@ -92,7 +92,8 @@ def unsupported(ops: Iterable[Op]) -> list[str]:
         if item.type not in OPS:
             missing.add(item.type)
         else:
-            extra = item.inputs.keys() - OPS[item.type][1].keys()
+            _, parameters = OPS[item.type]
+            extra = item.inputs.keys() - parameters.keys()
             missing.update(f"{item.type}({parameter}=)" for parameter in extra)
     return sorted(missing)
 
