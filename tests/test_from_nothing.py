@@ -90,4 +90,5 @@ def test_make_bench_prints_the_manuals_table(clone, distilgpt2):
         return re.findall(r"^\| (.+?) \|", table, re.M)
 
     print(printed := run("make", "bench", cwd=clone))
-    assert rows(printed) == rows((clone / "docs/benchmarks.md").read_text())
+    page = (clone / "docs/benchmarks.md").read_text()
+    assert rows(printed) == rows(page.partition("## Every figure")[2])

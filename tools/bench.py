@@ -29,8 +29,6 @@ from benchmarks import (
 )
 from benchmarks.common import Figures
 
-from gptlab import workers
-
 Side = tuple[Callable[[str], Any], str]  # a function and its argument; one may give both sides
 
 GROUPS: dict[str, list[Side]] = {
@@ -46,7 +44,7 @@ GROUPS: dict[str, list[Side]] = {
         (coreai.conversion, "coreml"),
         (coreai.conversion, "coreai"),
     ],
-    "A billion parameters, against 600 MB and 4 bytes each": [(converting.a_billion, "")],
+    "Convert a billion parameters": [(converting.a_billion, "")],
     "SmolLM2 reads 256 tokens, with prefill against without": [(running.prefill, "SmolLM2")],
     "Run a small GPT-2": [(running.predict, "small")],
     "Run distilgpt2": [(running.predict, "distilgpt2")],
@@ -59,18 +57,17 @@ GROUPS: dict[str, list[Side]] = {
     "Compress SmolLM2": [(compressing.raw, "SmolLM2"), (compressing.ours, "SmolLM2")],
     "Android, distilgpt2 at int8": [(android.stock_runner, "distilgpt2")],
     "Android, SmolLM2 at int8": [(android.stock_runner, "SmolLM2")],
-    "Swift tokenizer of 50,000, against its budget": [(tokenizing.swift_tokenizer, "50,000")],
-    "Swift tokenizer of 250,000, against its budget": [(tokenizing.swift_tokenizer, "250,000")],
+    "Swift tokenizer of 50,000": [(tokenizing.swift_tokenizer, "50,000")],
+    "Swift tokenizer of 250,000": [(tokenizing.swift_tokenizer, "250,000")],
     "ExecuTorch's tokenizer of 50,000": [(tokenizing.executorch_tokenizer, "50,000")],
     "ExecuTorch's tokenizer of 250,000": [(tokenizing.executorch_tokenizer, "250,000")],
     "Keyboard from all of the text": [(keyboard.keys_saved, "1")],
     "Keyboard from a hundredth": [(keyboard.keys_saved, "100")],
-    "Keyboard, against a search that scans": [(keyboard.a_key, "")],
-    "Keyboard, trimming and counting, against their budget": [(keyboard.making, "")],
-    "Answer, against its target": [(answering.answer, "")],
+    "Keyboard, trimming and counting": [(keyboard.making, "")],
+    "Answer": [(answering.answer, "")],
     "Advise for distilgpt2 in 400 MB, against trying all": [(answering.advising, "distilgpt2")],
-    "Read 15 MB of logcat, against the last release": [(logs.reading, "logcat")],
-    "Read 15 MB of log show, against the last release": [(logs.reading, "log show")],
+    "Read 15 MB of logcat": [(logs.reading, "logcat")],
+    "Read 15 MB of log show": [(logs.reading, "log show")],
     "Growth, against ten times the smaller": [(growing.tenfold, "")],
     "Start": [(running.import_time, "coremltools"), (running.import_time, "gptlab")],
 }
@@ -81,20 +78,18 @@ RUN_ONCE = ("Advise", "Compress", "Android", "Swift", "ExecuTorch", "Keyboard")
 
 
 def one_round(title: str) -> list[Any]:
-    """The other side's figures, then gptlab's."""
+    """The other side's figures, which are empty if there is no other side, then gptlab's."""
     found = []
     for index in range(len(SIDES[title])):
         with tempfile.TemporaryDirectory() as cache:
-            settings = {"GPTLAB_CACHE": cache, "OMP_NUM_THREADS": str(workers.THREADS)}
+            environment = os.environ | {"GPTLAB_CACHE": cache}
             command = [sys.executable, __file__, "--side", title, str(index)]
-            done = subprocess.run(
-                command, env=os.environ | settings, capture_output=True, text=True
-            )
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
         figures = json.loads(done.stdout.splitlines()[-1])
         found += figures if isinstance(figures, list) else [figures]
-    return found
+    return found if len(found) == 2 else [{}, *found]
 
 
 def row(title: str, key: str, rounds: list[list[Figures]]) -> str:
@@ -110,7 +105,7 @@ def row(title: str, key: str, rounds: list[list[Figures]]) -> str:
 
 
 def wide_table(title: str) -> str:
-    (sides,) = one_round(title)
+    _, sides = one_round(title)
     rows = [[title, *sides], ["---"] * (1 + len(sides))]
     for key in next(iter(sides.values())):
         rows.append([key, *(f"{figures[key]:.4g}" for figures in sides.values())])

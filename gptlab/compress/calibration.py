@@ -7,7 +7,7 @@ from gptlab import cache, workers
 from gptlab.compress.schemes import scheme_of
 from gptlab.errors import GptlabError
 from gptlab.models import Model
-from gptlab.spec.request import Options, Request
+from gptlab.spec import Options, Request
 from gptlab.text.prompts import Prompt
 
 FILE_NAME = "rounded.pt"

@@ -34,7 +34,7 @@ class Match:
     fewest_bits: int = 32
     rounded: list[tuple[Weight, Original]] = field(default_factory=list)
     wrong: list[str] = field(default_factory=list)
-    folded: list[str] = field(default_factory=list)  # perhaps made from several, or a mask
+    folded: list[str] = field(default_factory=list)  # unmatched: merged weights, or a mask
     is_calibrated: bool = False
     replay: Callable[..., Any] | None = None  # for a package that rounds its activations too
 
@@ -68,8 +68,8 @@ def allowance(bits: int, is_calibrated: bool = False) -> Allowance:
         return Allowance(0.01, 0.01, 0.01)
     if bits >= 8:
         return Allowance(0.1, 0.3, 0.3)
-    # A palette may flatten most of a line that holds outliers. Calibration moves errors into the
-    # columns that matter least, on purpose.
+    # A palette may flatten most of a row or column that holds outliers. Calibration moves errors
+    # into the columns that matter least, on purpose.
     return Allowance(0.5, 0.95, math.inf if is_calibrated else 0.95)
 
 
@@ -82,7 +82,7 @@ def is_rounding_of(stored: Weight, original: Tensor, limits: Allowance) -> bool:
         squares = torch.stack([stored[rows].flatten(1) - exact, exact]).square_()
         by_row[:, rows] = squares.sum(2)
         by_column += squares.sum(1)
-    sums = [by_row.sum(1), by_row, by_column]
+    sums = [by_row.sum(1), by_row, by_column]  # in the order of `Allowance`
     return all(_worst_ratio(*pair) <= limit for pair, limit in zip(sums, limits, strict=True))
 
 

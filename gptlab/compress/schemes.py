@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gptlab.models import Decoder, Part
-from gptlab.spec.request import Options
+from gptlab.spec import Options
 
 SMALLEST = 2048  # elements: a smaller weight is not worth compressing
 BLOCK = 32  # neighbours in a row that share a scale

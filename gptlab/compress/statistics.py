@@ -80,7 +80,7 @@ class Statistics:
         self.row_sums: dict[str, Tensor] = {}
         random = torch.Generator().manual_seed(0)
         matrices = [part for part in model.decoder.matrices if part.layer is not None]
-        for name in dict.fromkeys(map(self._module, matrices)):
+        for name in dict.fromkeys(map(self.model.module_name, matrices)):
             module = reference.base_model.get_submodule(name)
             module.register_forward_hook(partial(self._watch_layer, name))
         reference.get_input_embeddings().register_forward_hook(self._watch_embedding)
@@ -98,12 +98,11 @@ class Statistics:
             roles = ("embedding", "head") if self.model.decoder.tied_head else (part.role,)
             hessian = torch.stack([self.hessians[role] for role in roles]).sum(0)
             return hessian / self.tokens, torch.full((rows,), 1 / rows)
-        sums = self.row_sums[self._module(part)]
+        sums = self.row_sums[self.model.module_name(part)]
         weights = sums / sums.mean().clamp(min=1e-30)
-        return self.hessians[self._module(part)] / self.tokens, weights[self.model.rows(part)]
-
-    def _module(self, part: Part) -> str:
-        return self.model.TENSORS[part.role].format(part.layer)
+        return self.hessians[self.model.module_name(part)] / self.tokens, weights[
+            self.model.rows(part)
+        ]
 
     def _watch_layer(self, name: str, module: Any, inputs: tuple[Tensor], output: Tensor) -> None:
         x = inputs[0].detach()[0]

@@ -165,9 +165,9 @@ class Advice:
         if candidate.run.error:
             return candidate.run.error
         if candidate is not choice:
-            is_equal = choice and candidate.promise == choice.promise
+            is_equal = choice and candidate.planned_rank == choice.planned_rank
             return "It is slower to answer." if is_equal else "It is not sure to fit."
-        if candidate.is_seen:
+        if candidate.is_seen_on_iphone:
             return "Other developers have measured this kind of package on iPhones."
         return "It is the closest to PyTorch, and the fastest of the equally close ones."
 

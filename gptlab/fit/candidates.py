@@ -16,14 +16,12 @@ from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
 from gptlab.fit.subject import Subject
 from gptlab.fit.words import how
-from gptlab.formats import LoadOptions
-from gptlab.formats.base import Choice
+from gptlab.formats import Choice, LoadOptions
 from gptlab.measurement.quality import Quality, score
 from gptlab.measurement.run import Run
 from gptlab.measurement.trials import MeasureOptions, Trial, run_trials
 from gptlab.predict import convert
-from gptlab.spec import Request, Static
-from gptlab.spec.request import CALIBRATED, CHOICES
+from gptlab.spec import CALIBRATED, CHOICES, Request, Static
 
 NEW_TOKENS = 8  # in a typical answer
 SCORED_LENGTH = 128
@@ -42,25 +40,25 @@ class Candidate:
         return self.run is not None and not self.run.error
 
     @property
-    def is_seen(self) -> bool:
+    def is_seen_on_iphone(self) -> bool:
         """Whether an iPhone has been seen to run such a package, of about this size."""
         return self.fit.is_cpu_recipe and not self.fit.is_far_larger
 
     @property
-    def promise(self) -> tuple[float, ...]:
+    def planned_rank(self) -> tuple[float, ...]:
         """The part of its rank that is known before it is converted. Lower is better."""
         weights = self.request.options.weights
         loss = CHOICES["weights"].index(weights)
-        is_as_shipped = self.is_seen and self.fit.package_class == RECIPE
+        is_exact_recipe = self.is_seen_on_iphone and self.fit.package_class == RECIPE
         has_4_bits = weights in CALIBRATED  # 8 bits lose little, but 4 are a last resort
-        return self.fit.grade, has_4_bits, not self.is_seen, not is_as_shipped, loss
+        return self.fit.grade, has_4_bits, not self.is_seen_on_iphone, not is_exact_recipe, loss
 
     @property
     def rank(self) -> tuple[float, ...]:
         if not self.run or self.run.error:
             return math.inf, self.fit.grade, self.fit.low_mb
         answer_ms = (self.run.first_word_ms or math.inf) + NEW_TOKENS * (self.run.predict_ms or 0)
-        return *self.promise, answer_ms
+        return *self.planned_rank, answer_ms
 
     def __str__(self) -> str:
         return how(self.request)
@@ -71,7 +69,7 @@ class Search:
     goal: Goal
     subject: Subject  # of the model as it is: a smaller one must still count its tokenizer
     budget: Budget
-    accept: str
+    accept: str  # the worst verdict that will do
 
     def accepts(self, candidate: Candidate) -> bool:
         return candidate.is_verified and candidate.fit.verdict in (FITS, self.accept)
@@ -79,7 +77,7 @@ class Search:
     def planned(self) -> list[list[Candidate]]:
         """Every candidate, in groups. Only the one with the best verdict in a group is tried.
 
-        Each of the format's ways to convert is a group. So is each compression, in any of them.
+        There is a group for each of the format's choices, and one for each other compression.
         """
         choices = self.goal.format.choices(self.goal.max_length)
         plain = [choice for choice in choices if not choice.is_for_cpu]
@@ -95,10 +93,12 @@ class Search:
         """The best first. A package is converted only if it could beat those before it."""
         found: list[Candidate] = []
         leaders = [min(group, key=lambda each: each.fit.grade) for group in self.planned()]
-        in_order = sorted(leaders, key=lambda each: each.promise)
-        for promise, equals in groupby(in_order, key=lambda each: each.promise):
+        in_order = sorted(leaders, key=lambda each: each.planned_rank)
+        for planned_rank, equals in groupby(in_order, key=lambda each: each.planned_rank):
             group = list(equals)
-            is_beaten = any(each.is_verified and each.promise <= promise for each in found)
+            is_beaten = any(
+                each.is_verified and each.planned_rank <= planned_rank for each in found
+            )
             if is_beaten or group[0].fit.verdict == DOES_NOT_FIT:
                 found += group
             else:
@@ -106,7 +106,7 @@ class Search:
         return sorted(found, key=lambda candidate: candidate.rank)
 
     def least_budget_mb(self, verdict: str) -> float | None:
-        """The least budget that gets this verdict for a package that can be verified."""
+        """The least budget, rounded up to 0.1 MB, that gets a verified package this verdict."""
 
         def needed(candidate: Candidate) -> float | None:
             return candidate.fit.low_mb if verdict == MAY_FIT else candidate.fit.high_mb
@@ -114,7 +114,7 @@ class Search:
         leanest = min(chain(*self.planned()), key=lambda each: needed(each) or each.fit.low_mb)
         tried = self._confirmed(leanest)
         mb = needed(tried) if tried.is_verified else None
-        return mb and math.ceil(10 * SLACK * mb) / 10
+        return math.ceil(10 * SLACK * mb) / 10 if mb else None
 
     def changes(self) -> dict[str, Any]:
         """For each argument that can make something fit alone, the mildest value that does."""
@@ -125,11 +125,11 @@ class Search:
             "target": [replace(goal, target=latest) for latest in goal.format.targets[-1:]],
         }
         found = {name: next(filter(self._is_met, goals), None) for name, goals in smaller.items()}
-        return {name: getattr(goal, name) for name, goal in found.items() if goal}
+        return {name: getattr(met, name) for name, met in found.items() if met}
 
     def _is_met(self, goal: Goal) -> bool:
         """Whether the best package for `goal` fits. It is converted if its plan fits."""
-        best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.promise)
+        best = min(chain(*replace(self, goal=goal).planned()), key=lambda each: each.planned_rank)
         return best.fit.verdict in (FITS, self.accept) and self.accepts(self._confirmed(best))
 
     def _planned(self, choices: list[Choice], **options: str) -> list[Candidate]:

@@ -9,7 +9,7 @@ from gptlab.fit.calls import call, converting, literal
 from gptlab.fit.classes import CPU, TITLES, processor_for
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import FITS, MAY_FIT, Fit, judge
-from gptlab.formats.base import LAST, Choice
+from gptlab.formats import LAST, Choice
 from gptlab.measurement.run import Run
 from gptlab.spec import Request, Static
 
@@ -44,17 +44,17 @@ class Change:
 
 def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     """The changes that help, with those that fit first, and then those that come nearest."""
-    if not fit.grade:
+    if fit.verdict in (None, FITS):
         return []
     planned = judge(replace(fit.subject, runs=()), [], fit.budget)
     if planned.verdict == FITS and fit.verdict == MAY_FIT:
         return []  # only a device can remove the doubt
 
-    is_refuted = planned.high_mb is not None and fit.low_mb > planned.high_mb
+    was_planned_too_low = planned.high_mb is not None and fit.low_mb > planned.high_mb
 
     def helps(change: Change) -> bool:
-        """If a device needed more than this class's formula gives, staying in it is no help."""
-        is_distrusted = is_refuted and change.fit.package_class == fit.package_class
+        """If a device exceeded the estimate for this class of package, distrust that class."""
+        is_distrusted = was_planned_too_low and change.fit.package_class == fit.package_class
         return change.fit.grade < fit.grade and not is_distrusted
 
     found = []
@@ -72,7 +72,10 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
 
 
 def _mildest(changes: list[Change]) -> list[Change]:
-    """Of the changes with the best verdict, keep the first of each kind, which changes least."""
+    """Of the changes with the best verdict, keep the first, which changes least.
+
+    One is kept for each processor, with and without the CPU recipe.
+    """
     best = min((change.fit.grade for change in changes), default=0)
     kept: dict[object, Change] = {}
     for change in changes:
@@ -120,14 +123,17 @@ class Search:
         found = self._first_to_beat(to_beat, goal.shorter())
         if self.fit.subject.can_shrink_vocabulary:
             found += self._first_to_beat(to_beat, goal.with_fewer_tokens())
-            reached = min([to_beat, *(change.fit.grade for change in found)])
-            if reached and goal.max_length > TYPING_LENGTH:
+            best_grade = min([to_beat, *(change.fit.grade for change in found)])
+            if best_grade > 0 and goal.max_length > TYPING_LENGTH:
                 short = replace(goal, max_length=TYPING_LENGTH)
-                found += self._first_to_beat(reached, short.with_fewer_tokens())
+                found += self._first_to_beat(best_grade, short.with_fewer_tokens())
         return found
 
     def _first_to_beat(self, grade: int, goals: list[Goal]) -> list[Change]:
-        """`goals` shrink. If the smallest beats `grade`, give the largest that does as well."""
+        """If the smallest of `goals` beats `grade`, return the largest that does as well.
+
+        `goals` go from the largest to the smallest.
+        """
         best = self._best(goals[-1]).fit.grade if goals else grade
         if best >= grade:
             return []
@@ -175,9 +181,11 @@ class Search:
         elif recipe and request.options.target != self.request.options.target:
             steps.append(f"Require iOS {recipe.ios}")
 
-        verb = "estimate" if subject.need.unknown else "convert"  # a file would tell more
+        # Where the need is unknown, this verdict holds for the estimate and not for the file.
+        verb = "estimate" if subject.need.unknown else "convert"
         package = converting(request, model, verb)
-        return Change(_joined(steps), fit, _check(package, budget, self.runs))
+        label = _joined(steps or ["Use gptlab's own graph"])
+        return Change(label, fit, _check(package, budget, self.runs))
 
 
 def lowered(label: str) -> str:
@@ -187,8 +195,7 @@ def lowered(label: str) -> str:
 
 def _joined(steps: list[str]) -> str:
     """One sentence, of steps that each start with a capital."""
-    first, *others = steps or ["Use gptlab's own graph"]
-    *start, last = [first, *map(lowered, others)]
+    *start, last = [steps[0], *map(lowered, steps[1:])]
     return f"{', '.join(start)}, and {last}" if start else last
 
 

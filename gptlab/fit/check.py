@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from gptlab import files, workers
+from gptlab import workers
 from gptlab.errors import Findings, GptlabError
-from gptlab.files import AnyPath
+from gptlab.files import AnyPath, absolute
 from gptlab.fit import exported, published, words
 from gptlab.fit.budget import Budget, usual_name
 from gptlab.fit.changes import Change, find_changes
@@ -92,8 +92,8 @@ def check(
     if isinstance(package, Estimate):
         record, known = None, package
     else:
-        record = exported.read(files.absolute(package))
-        known = open_package(files.absolute(package) / record.package if record else package)
+        record = exported.read(absolute(package))
+        known = open_package(absolute(package) / record.package if record else package)
     subject = Subject.of(known)
     if isinstance(budget_mb, Unset):
         usual = usual_name(subject.format) if budget_mb.has_usual else None

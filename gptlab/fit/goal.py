@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gptlab.errors import GptlabError
-from gptlab.formats import Format, format_of, make_request
-from gptlab.formats.base import Choice
+from gptlab.formats import Choice, Format, format_of, make_request
 from gptlab.models import Model
 from gptlab.spec import Range, Request, Shape, Static
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gptlab.fit.classes import CPU
 from gptlab.fit.judge import Fit
-from gptlab.spec.recipe import LARGEST_DEFAULT, LONGEST_RANGE
+from gptlab.spec import LARGEST_DEFAULT, LONGEST_RANGE
 
 
 @dataclass(frozen=True)

@@ -105,21 +105,24 @@ class Subject:
 
     @property
     def _tokens(self) -> int:
-        return getattr(self.request and self.request.model, "vocab_size", 0)
+        return self.language_request.language_model.vocab_size if self.language_request else 0
 
 
-def _tokenizer_of(request: Request | None, resized_from: Model | None) -> str:
-    """Which tokenizer the exported folder would use."""
+def _tokenizer_of(request: Request | None, owner: Model | None) -> str:
+    """Which tokenizer the exported folder would use: that of `owner`, or else the request's."""
     if not (request and request.is_language_model):
         return "needless" if request else "foreign"
-    checkpoint, format = (resized_from or request.model).checkpoint, format_of(request)
-    on_ios = _on_ios(checkpoint, repr(checkpoint.fingerprint())) if checkpoint else "absent"
-    return on_ios if format.has_swift or on_ios == "absent" else format.tokenizer
+    checkpoint, format = (owner or request.model).checkpoint, format_of(request)
+    kind = _on_ios(checkpoint, repr(checkpoint.fingerprint())) if checkpoint else "absent"
+    return format.tokenizer if kind != "absent" and not format.has_swift else kind
 
 
 @functools.lru_cache(maxsize=64)
 def _on_ios(checkpoint: Checkpoint, fingerprint: str) -> str:
-    """The tokenizer that iOS would use. With no network, assume a BPE, as every family has."""
+    """The tokenizer that iOS would use. With no network, assume a BPE, as every family has.
+
+    `fingerprint` is only a key for the cache.
+    """
     try:
         if path := checkpoint.file("tokenizer.json"):
             return bpe.swift_tokenizer(json.loads(path.read_bytes()))

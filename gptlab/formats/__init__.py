@@ -8,7 +8,16 @@ from typing import Any
 
 from gptlab import files
 from gptlab.errors import Findings, GptlabError, require_choice, whole_number
-from gptlab.formats.base import LOAD_OPTIONS, Format, LoadOptions, Runtime
+from gptlab.formats.base import (
+    LAST,
+    LOAD_OPTIONS,
+    SCRATCH,
+    TOKENIZER_REMEDY,
+    Choice,
+    Format,
+    LoadOptions,
+    Runtime,
+)
 from gptlab.formats.coreai.format import CoreAI
 from gptlab.formats.coreml.format import CoreML
 from gptlab.formats.executorch.format import ExecuTorch
@@ -16,8 +25,17 @@ from gptlab.formats.package import Loader, Package
 from gptlab.formats.torchscript.format import TorchScript
 from gptlab.graph import Estimate, Plan
 from gptlab.models import Model, require_model
-from gptlab.spec import DEFAULTS, Module, Request, Shape, Static
-from gptlab.spec.request import CALIBRATED, CHOICES, OPTIONS, Options
+from gptlab.spec import (
+    CALIBRATED,
+    CHOICES,
+    DEFAULTS,
+    OPTIONS,
+    Module,
+    Options,
+    Request,
+    Shape,
+    Static,
+)
 from gptlab.text import prompts
 
 FORMATS = {format.name: format for format in (CoreML(), ExecuTorch(), TorchScript(), CoreAI())}

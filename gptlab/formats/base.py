@@ -11,11 +11,24 @@ from typing import Any, ClassVar, NamedTuple
 
 from gptlab import workers
 from gptlab.errors import GptlabError, require_choice
-from gptlab.graph.estimate import Estimate, estimate_forward
-from gptlab.spec import Module, Request
-from gptlab.spec.inputs import Arrays, Dimension, InputSpec
-from gptlab.spec.layout import LOGITS, POSITION, PREFILL, ROW, TOKENS, Functions, Layout
-from gptlab.spec.shapes import AnyShape, Buckets, Static
+from gptlab.graph import Estimate, estimate_forward
+from gptlab.spec import (
+    LOGITS,
+    POSITION,
+    PREFILL,
+    ROW,
+    TOKENS,
+    AnyShape,
+    Arrays,
+    Buckets,
+    Dimension,
+    Functions,
+    InputSpec,
+    Layout,
+    Module,
+    Request,
+    Static,
+)
 
 COMPUTE_UNITS = ("ALL", "CPU_ONLY", "CPU_AND_GPU", "CPU_AND_NE")
 RESHAPE_HINTS = ("FREQUENT", "INFREQUENT")
@@ -107,11 +120,9 @@ class Format:
     extra: ClassVar[str | None] = None  # gptlab's extra that installs the library, if it needs one
     hidden: ClassVar[Sequence[str]] = ()  # libraries that its writer would import in vain
     main: ClassVar[str] = "forward"  # the name of the default function
-    features: ClassVar[
-        tuple[str, ...]
-    ] = ()  # the options and shapes that it has and some others lack
+    features: ClassVar[tuple[str, ...]] = ()  # its options and shapes that some others lack
     precisions: ClassVar[tuple[str, ...]] = ("fp32",)  # the default is first
-    compressions: ClassVar[tuple[str, ...]] = ()  # the values of `weights`, most faithful first
+    compressions: ClassVar[tuple[str, ...]] = ()  # the values of `weights`, most accurate first
     targets: ClassVar[tuple[str, ...]] = ()
     chunk: ClassVar[int] = 32  # tokens of prefill: more are reported to fail on the Neural Engine
     is_advised: ClassVar[bool] = False  # whether its memory is known well enough for `advise`
@@ -251,9 +262,11 @@ class Format:
         self.require_installed()
         kinds = [kind for kind in self.runtimes if options.runtime in ("auto", kind.name)]
         if not kinds:
-            refusal = f"The runtime {options.runtime!r} cannot run {self.title} files"
             names = ", ".join(repr(kind.name) for kind in self.runtimes)
-            raise GptlabError(f"{refusal}: choose one of 'auto', {names}.")
+            raise GptlabError(
+                f"The runtime {options.runtime!r} cannot run {self.title} files: "
+                f"choose one of 'auto', {names}."
+            )
         if not kinds[0].is_native and (options.compute_units or options.reshape_hint):
             raise GptlabError(
                 f"compute_units and reshape_hint are for the coreml runtime, not {kinds[0].name}: "

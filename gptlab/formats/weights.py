@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 from gptlab.compress import rounding, schemes
 from gptlab.compress.drift import Match, Original
 from gptlab.errors import GptlabError
+from gptlab.graph import StoredMatrix
 from gptlab.graph.builder import Var
-from gptlab.graph.forward import StoredMatrix
 from gptlab.models import MISMATCH, Model, Part, oracle
 from gptlab.spec import Options, Request
 

@@ -17,8 +17,7 @@ from gptlab.graph.forward import Forward, StoredMatrix
 from gptlab.graph.kv_cache import CACHE
 from gptlab.graph.plan import liveness
 from gptlab.graph.program import Constant, Function, Op, Var, count_bytes
-from gptlab.models import Decoder, Part, Sizes
-from gptlab.models.decoder import LayerKind
+from gptlab.models import Decoder, LayerKind, Part, Sizes
 from gptlab.spec import Buckets, Layout, Need, Options, Planned, Request, Static
 
 PREDICATES = ("equal", "greater", "less_equal", "logical_or")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gptlab.files import megabytes
 from gptlab.graph.program import Function, Var, count_bytes
-from gptlab.spec.need import Planned
+from gptlab.spec import Planned
 
 Shapes = dict[str, tuple[int, ...]]
 

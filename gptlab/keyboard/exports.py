@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
@@ -72,7 +73,7 @@ def read(text: str, name: str, suffix: str = "") -> list[str]:
         if sum(bool(re.match(pattern, line)) for line in sample) > max(2, share * len(sample)):
             kinds.append(kind)
     if kinds:
-        raise GptlabError(f"{name} looks like {kinds[0]}: {AS_A_LIST}.")
+        raise GptlabError(f"{name} looks like {kinds[0]}. To use it as text, {AS_A_LIST}.")
     return lines
 
 
@@ -114,11 +115,18 @@ def _texts_in(value: Any, is_text: bool = True) -> Iterator[str]:
     elif isinstance(value, dict):
         field = _text_field([key for key in value if isinstance(value[key], str | list)])
         texts = _texts_in(value[field]) if field else _texts_in([*value.values()], is_text=False)
-        if field and "sender_name" in value:  # Messenger writes each byte of UTF-8 as a character
-            texts = (text.encode("latin-1", "replace").decode(errors="replace") for text in texts)
+        if field and "sender_name" in value:
+            texts = map(_repaired, texts)
         if field and "from" in value:  # Telegram cuts a formatted message into pieces
             texts = iter(["".join(texts)])
         yield from texts
+
+
+def _repaired(text: str) -> str:
+    """Messenger writes each byte of UTF-8 as a character."""
+    with suppress(UnicodeError):  # then someone has repaired it already
+        return text.encode("latin-1").decode()
+    return text
 
 
 def _text_field(names: list[str]) -> str | None:
@@ -127,7 +135,7 @@ def _text_field(names: list[str]) -> str | None:
 
 
 def _separator(sample: list[str], suffix: str) -> str | None:
-    """A table's separator. Its signs are even rows, a known heading, and no space after it."""
+    """A table's separator: it gives rows of one length or a known heading, and no space follows."""
     for separator in "\t;,|":
         rows = [next(csv.reader([line[:10_000]], delimiter=separator)) for line in sample]
         if not rows or len(rows[0]) < 2:

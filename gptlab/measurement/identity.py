@@ -9,8 +9,7 @@ from msgspec import structs
 from gptlab.files import read_table
 from gptlab.formats import Package
 from gptlab.models import Checkpoint, Settings
-from gptlab.spec import OPTIONS, Layout, Need, Request, Shape, shapes
-from gptlab.spec.request import CHOICES, as_cell
+from gptlab.spec import CHOICES, OPTIONS, Layout, Need, Request, Shape, as_cell, shapes
 
 Differences = dict[str, tuple[Any, Any]]  # by name: what one identity states, and what another does
 

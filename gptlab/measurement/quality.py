@@ -14,7 +14,6 @@ from gptlab.formats import Loader, LoadOptions, open_package
 from gptlab.models import Model, require_model
 from gptlab.predict.session import Session
 from gptlab.text import prompts
-from gptlab.text.prompts import Prompt
 
 MAX_TOKENS = 8192
 SAMPLED = 32  # positions scored in each window when every position costs a whole call
@@ -64,7 +63,7 @@ class Qualities(list[Quality]):
 def quality(
     model: Model,
     package: files.AnyPath | Sequence[files.AnyPath],
-    text: Prompt | Path | None = None,
+    text: prompts.Prompt | Path | None = None,
 ) -> Any:
     """A `Quality`, or for several packages a list that plots size against quality."""
     text = None if text is None else prompts.text_of(text)
@@ -73,7 +72,9 @@ def quality(
     return score(model, package, text, CONTINUATIONS)  # type: ignore[arg-type]
 
 
-def score(model: Model, package: files.AnyPath, text: Prompt | None, continuations: int) -> Quality:
+def score(
+    model: Model, package: files.AnyPath, text: prompts.Prompt | None, continuations: int
+) -> Quality:
     require_model(model)
     with open_package(package).loader(LoadOptions()).prepared() as loader:
         loader.package.require_made_from(model)
@@ -81,7 +82,9 @@ def score(model: Model, package: files.AnyPath, text: Prompt | None, continuatio
         return workers.call(worker, _score, model, loader, text, continuations)
 
 
-def _score(model: Model, loader: Loader, text: Prompt | None, continuations: int) -> Quality:
+def _score(
+    model: Model, loader: Loader, text: prompts.Prompt | None, continuations: int
+) -> Quality:
     import torch
 
     from gptlab.measurement.distances import divergences
@@ -115,7 +118,7 @@ def _score(model: Model, loader: Loader, text: Prompt | None, continuations: int
     )
 
 
-def _ids(model: Model, text: Prompt | None, calibration: object) -> list[int]:
+def _ids(model: Model, text: prompts.Prompt | None, calibration: object) -> list[int]:
     tokenizer = model.tokenizer()
     if text is None:
         text = prompts.passage() if tokenizer else prompts.seeded_ids(model.vocab_size, 256)

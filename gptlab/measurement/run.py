@@ -1,4 +1,4 @@
-"""One row of a study, and the plan that a reading takes from the run that it matches.
+"""One row of a study. A reading from a device borrows its plan from the run that it matches.
 
 The classes here are also a study's file format: add fields only with defaults.
 """
@@ -48,7 +48,7 @@ class LogitsView:
 
 @dataclass(frozen=True)
 class Run:
-    """Memory is in bytes of footprint. What is not known is `None`."""
+    """A measurement from this machine or a device. Sizes are bytes, and `None` means unknown."""
 
     source: Literal["measured", "reported"]
     request: Request | None = None
@@ -81,13 +81,13 @@ class Run:
     curve: list[Phase] = field(default_factory=list)
     prompt: str | None = None  # as it was typed in the explorer
     logits: LogitsView | None = None
-    failure: str | None = None  # the error for other people, in words that can hold no path
+    failure: str | None = None  # `error` without any file path, so that it is safe to share
     digest: str | None = None  # of the package at `path`
     is_lower_bound: bool = False  # as a cell such as ">48" says
     number: int | None = None  # in the explorer, where it decides the run's colour
     sheet: str | None = None  # the name of the file that the explorer took a reading from
     resized_from: AnyFamily | None = None  # the model whose tokenizer it is meant to have
-    plan_note: str | None = None  # which run a reading took its plan from, or why it has none
+    plan_note: str | None = None  # why it has no plan, or which run a reading took one from
 
     @cached_property
     def model(self) -> str | None:
@@ -123,8 +123,8 @@ class Run:
 
     @property
     def remark(self) -> str | None:
-        every = f": sampled every {self.sampled_ms / 1000:g} s" if self.sampled_ms else ""
-        caveat = f"Its peak is a lower bound{every}." if self.coarse else None
+        every = f" It was sampled every {self.sampled_ms / 1000:g} s." if self.sampled_ms else ""
+        caveat = f"Its peak is a lower bound.{every}" if self.coarse else None
         return " ".join(filter(None, [self.note, self.plan_note, caveat])) or None
 
     @property
@@ -214,9 +214,13 @@ def _run_of(reading: Run, same_shape: list[Run]) -> Run | str:
     longest = max(found, key=lambda run: run.length or 0).length
     plans = {(r.planned_weights, r.planned_activations): r for r in found if r.length == longest}
     if len(plans) > 1:
-        return f"it could be of {len(plans)} packages, so give its model and options in columns"
+        return f"it matches {len(plans)} packages, so add columns for its model and options"
     (run,) = plans.values()
-    return run if run.planned_weights is not None else f"its run has none ({run.note})"
+    return (
+        run
+        if run.planned_weights is not None
+        else f"the run that it matches has none either ({run.remark})"
+    )
 
 
 def _with_outcome(reading: Run, outcome: Run | str) -> Run:
@@ -226,7 +230,7 @@ def _with_outcome(reading: Run, outcome: Run | str) -> Run:
         f"{name}={value}"
         for name, value in outcome.identity.options.items()
         if name in OPTIONS and name not in reading.identity.options
-        if value not in (getattr(DEFAULTS, name), "fp16", "traced", "own")
+        if value not in (getattr(DEFAULTS, name), "fp16", "traced", "own")  # too usual to name
     ]
     assumed = ", ".join(filter(None, [outcome.title, *unusual, f"length {outcome.length}"]))
     return replace(

@@ -56,6 +56,6 @@ def figures_of(run: Run) -> Run:
         host=machine[0] if is_measured and machine else device_model(run.host),
         error=error,
         failure=error,
-        note=run.note if is_measured else None,
+        note=run.remark if is_measured else None,
         curve=[replace(phase, output="") for phase in run.curve if phase.name in PHASES],
     )

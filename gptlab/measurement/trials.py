@@ -10,8 +10,16 @@ from typing import Any
 
 from gptlab import cache, files, folders, workers
 from gptlab.errors import GptlabError, positive_number, whole_number
-from gptlab.formats import FORMAT_OF_RUNTIME, Loader, Package, format_of, make_request, open_package
-from gptlab.formats.base import LOAD_OPTIONS, LoadOptions
+from gptlab.formats import (
+    FORMAT_OF_RUNTIME,
+    LOAD_OPTIONS,
+    Loader,
+    LoadOptions,
+    Package,
+    format_of,
+    make_request,
+    open_package,
+)
 from gptlab.measurement import host, probe
 from gptlab.measurement.identity import Label, label_of
 from gptlab.measurement.run import Run, figures
@@ -42,7 +50,7 @@ class MeasureOptions:
             object.__setattr__(self, "limit_mb", positive_number("limit_mb", self.limit_mb))
 
     def require_readable_prompt(self, model: Model | Module | None, vocab_size: int | None) -> None:
-        """Refuse a bad prompt now, or it would look like a fault in the package."""
+        """Check a prompt of ids now, or a bad one would look like a fault in the package."""
         checkpoint = model.checkpoint if model and isinstance(self.prompt, str) else None
         if self.prompt is not None and not (checkpoint and checkpoint.has_tokenizer()):
             prompts.encode(self.prompt, vocab_size=vocab_size or 2**31)
@@ -95,7 +103,9 @@ class Trial:
             workers.stage(f"Converting {self.request.shape}")
             return measure_package(convert.build(self.request), self.request.model, self.measuring)
         except GptlabError as error:
-            return replace(self.failed(str(error), "It could not be converted."), host=host.name())
+            return replace(
+                self.failed(str(error), "It could not be converted or measured."), host=host.name()
+            )
 
     def failed(self, error: str, failure: str) -> Run:
         label = Label(settings=self.measuring.settings)
@@ -177,14 +187,13 @@ def measure_package(
     with _accelerators if kind.is_native else nullcontext():
         workers.stage(f"Measuring {layout.shape or 'unbounded'}")
         with loader.prepared() as ready:  # compile once: Core ML caches every copy
-            curve, failure = probe.record(ready, length, measuring.limit_mb)
+            curve, found = probe.record(ready, length, measuring.limit_mb)
             workers.stage(f"Verifying {layout.shape or 'unbounded'}")
-            found: dict[str, Any] = failure
-            if not failure:
+            if "error" not in found:
                 is_users_code = isinstance(model, Module)  # which may leave anything behind
                 found = _ask("verifying", _verify, ready, model, measuring, fresh=is_users_code)
-    if kind.is_native and not failure:  # only the probe's first load was cold
-        found["load_ms"] = next(phase.ms[-1] for phase in curve if phase.name == "load")
+                if kind.is_native:  # only the probe's first load was cold
+                    found["load_ms"] = next(phase.ms[-1] for phase in curve if phase.name == "load")
     run = Run(
         "measured",
         package.request and package.request.without_module_code(),
@@ -198,7 +207,8 @@ def measure_package(
         digest=None if package.entry else folders.digest(package.path),
         curve=curve,
     )
-    return replace(run, **figures(curve) | _ask("planning", _plan, loader, length) | found)
+    planned = _ask("planning", _plan, loader, length)
+    return replace(run, **figures(curve) | planned | found)
 
 
 def _ask(doing: str, function: Any, loader: Loader, *arguments: Any, **how: Any) -> dict[str, Any]:
@@ -221,9 +231,13 @@ def _plan(loader: Loader, length: int) -> dict[str, Any]:
     try:
         need = loader.package.plan(length, loader.options.function).need
     except GptlabError as refusal:
-        return {"need": most, "note": str(refusal)}
-    planned = {"planned_weights": need.weights, "planned_expanded": need.expanded_weights}
-    return planned | {"planned_activations": need.working, "need": most}
+        return {"need": most, "plan_note": str(refusal)}
+    return {
+        "need": most,
+        "planned_weights": need.weights,
+        "planned_expanded": need.expanded_weights,
+        "planned_activations": need.working,
+    }
 
 
 @workers.progress("Measuring")
@@ -251,7 +265,7 @@ def measure(
         model = opened.request.model
     elif model is not None and not isinstance(model, Model):
         if opened.layout.vocab_size and hasattr(model, "generate"):
-            require_model(model, "model=")
+            require_model(model, "model=")  # this refuses a model straight from transformers
         model = Module.of(model, opened.layout.only(function).inputs)
     measuring.require_readable_prompt(model, opened.layout.vocab_size)
     return Study([measure_package(opened, model, measuring)])
@@ -259,7 +273,7 @@ def measure(
 
 @workers.progress("Comparing")
 def compare(model: Model, shapes: Iterable[Shape], **options: Any) -> Study:
-    """Convert, measure and verify `model` under each strategy."""
+    """Convert, measure and verify `model` with each shape."""
     return Study(run_trials(feasible_trials(model, shapes, options)))
 
 

@@ -13,7 +13,6 @@ from gptlab.compress import drift
 from gptlab.errors import GptlabError
 from gptlab.formats import Loader, Runtime, modules
 from gptlab.measurement import distances
-from gptlab.measurement.distances import Pairs
 from gptlab.measurement.prompt_view import view_of
 from gptlab.models import Model, oracle
 from gptlab.predict.session import Session, example_call
@@ -87,7 +86,8 @@ def verify(
             if tokens < length:
                 found["note"] = f"Only {tokens} tokens were verified, since this runtime is slow."
             found |= _judge(loader, session, model, tokens)
-            found["failure"] = found.get("error")  # these errors hold nothing private
+            if "error" in found:  # these errors hold nothing private
+                found["failure"] = found["error"]
     except GptlabError as error:
         found |= {"error": str(error), "failure": "It failed while verifying."}
     while len(watch.times) < TIMED_CALLS and sum(watch.times) < TIME_BUDGET_MS:
@@ -171,7 +171,7 @@ def _why_another_model(match: drift.Match, model: Model | Module, request: Reque
     return f"It was made with another {setting} than {model} has." if setting else ""
 
 
-def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pairs]:
+def _logits_of(session: Session, model: Model, length: int) -> Callable[[], distances.Pairs]:
     """Run the package once. Return a function to pair its logits with PyTorch's current ones."""
     session.layout.require_vocabulary(model)
     if length > model.n_positions:
@@ -179,7 +179,7 @@ def _logits_of(session: Session, model: Model, length: int) -> Callable[[], Pair
     ids = prompts.sample(model, length)
     actual = _run_spans(session, ids)
 
-    def pairs() -> Pairs:
+    def pairs() -> distances.Pairs:
         expected = oracle.remembered_logits(model, ids)
         return [(rows, expected[end - len(rows) : end]) for rows, end in actual]
 
@@ -215,7 +215,7 @@ def _spans(layout: Layout, length: int) -> list[tuple[int, int]]:
     return spans
 
 
-def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], Pairs]:
+def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], distances.Pairs]:
     """Run a user's module at `length` and at the shortest length, as `_logits_of` does."""
     layout = session.layout
     calls = []
@@ -226,9 +226,9 @@ def _outputs_of(session: Session, module: Module, length: int) -> Callable[[], P
         inputs = example_inputs(module.inputs, count, vocabularies)
         calls.append((inputs, session.runtime.predict(*layout.check(inputs))))
 
-    def pairs() -> Pairs:
+    def pairs() -> distances.Pairs:
         flat = modules.Flat(oracle.reference(module), [spec.name for spec in module.inputs])
-        found: Pairs = []
+        found: distances.Pairs = []
         for inputs, outputs in calls:
             originals = flat(*map(torch.from_numpy, inputs.values()))
             if len(originals) != len(outputs):

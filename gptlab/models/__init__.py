@@ -8,7 +8,7 @@ from gptlab.files import AnyPath
 from gptlab.models.base import SAVE_IT, Model, Settings, quiet_logging, require_model
 from gptlab.models.checkpoints import Checkpoint, locate
 from gptlab.models.configs import read_config
-from gptlab.models.decoder import Decoder, Part, Sizes
+from gptlab.models.decoder import Decoder, LayerKind, Part, Sizes
 from gptlab.models.gemma3 import Gemma3
 from gptlab.models.gpt2 import GPT2
 from gptlab.models.gpt_neox import GPTNeoX
@@ -53,9 +53,9 @@ def from_pretrained(source: AnyPath) -> Model:
     for family in FAMILIES:
         if family.reads(config):
             return family.from_config(config, checkpoint, source)
-    what = (
-        f"The model_type of {source} is {config.get('model_type')!r}, which gptlab cannot convert"
-    )
     known = ", ".join(family.FAMILY for family in FAMILIES)
     size = rough_size(config, checkpoint)
-    raise GptlabError(f"{what}. {size} Choose a model of one of these families: {known}.")
+    raise GptlabError(
+        f"The model_type of {source} is {config.get('model_type')!r}, "
+        f"which gptlab cannot convert. {size} Choose a model of one of these families: {known}."
+    )

@@ -13,9 +13,18 @@ from msgspec import Struct, structs
 from gptlab import workers
 from gptlab.errors import GptlabError, positive_number, refusing, require_choice, whole_number
 from gptlab.files import MB, AnyPath
-from gptlab.models import configs, tensors
+from gptlab.models import tensors
 from gptlab.models.checkpoints import Checkpoint, locate
-from gptlab.models.configs import FULL, MAX_LAYERS, SLIDING, Config, Rope
+from gptlab.models.configs import (
+    ACTIVATIONS,
+    FULL,
+    MAX_LAYERS,
+    SLIDING,
+    Config,
+    Rope,
+    read_rope,
+    require_supported,
+)
 from gptlab.models.decoder import Decoder, Part
 from gptlab.models.tokenizer import load_tokenizer
 
@@ -80,7 +89,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     def derived_settings(cls, config: Config) -> dict[str, Any]:
         """The settings that no single key of a config gives."""
         has_rope = "rope_parameters" in cls.__struct_fields__
-        return {"rope_parameters": configs.read_rope(config)} if has_rope else {}
+        return {"rope_parameters": read_rope(config)} if has_rope else {}
 
     def config(self) -> Config:
         """The config.json for these settings, with every unset size filled in."""
@@ -147,7 +156,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
     def from_config(cls, config: Config, checkpoint: Checkpoint | None, source: AnyPath) -> Self:
         with refusing((GptlabError, ArithmeticError), f"In the config of {source}"):
             config = cls.ASSUMED | cls.standardise(config)
-            configs.require_supported(config)
+            require_supported(config)
             given = {name: config[key] for name, key in cls._config_keys().items() if key in config}
             model = cls(**given | cls.derived_settings(config), checkpoint=checkpoint)
         # A hub model's weights are not fetched yet, so `current` looks at its head.
@@ -171,19 +180,21 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         names = [name for name in cls.__struct_fields__ if name not in ("seed", "checkpoint")]
         return {name: cls.RENAMED.get(name, name) for name in names}
 
+    def module_name(self, part: Part) -> str:
+        return self.TENSORS[part.role].format(part.layer)
+
     def tensor_names(self) -> set[str]:
         """Every name under which a checkpoint may keep a tensor that the model uses."""
         decoder = self.decoder
         names = set()
         for part in [*decoder.parts, Part("head")]:  # a tied head may be stored too
-            stem = self.TENSORS[part.role].format(part.layer)
             for kind in ("weight", "bias") if part.role in decoder.biased else ("weight",):
-                names.update(self.checkpoint_names(f"{stem}.{kind}"))
+                names.update(self.checkpoint_names(f"{self.module_name(part)}.{kind}"))
         return names
 
     def whole_tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
         """A view, outputs first, of the tensor that holds a part's weight or bias."""
-        tensor = read(f"{self.TENSORS[part.role].format(part.layer)}.{kind}")
+        tensor = read(f"{self.module_name(part)}.{kind}")
         return tensor.t() if part.role in self.TRANSPOSED else tensor
 
     def tensor(self, read: Callable[[str], Any], part: Part, kind: str = "weight") -> Any:
@@ -338,7 +349,7 @@ def _checked(name: str, annotation: Any, value: Any) -> Any:
         require_choice(name, value, (True, False))
         return bool(value)
     if name in ("hidden_act", "activation_function"):
-        require_choice(name, value, configs.ACTIVATIONS)
+        require_choice(name, value, ACTIVATIONS)
     return Rope.of(value) if annotation is Rope else value
 
 

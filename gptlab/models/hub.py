@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import huggingface_hub as hub
+
 from gptlab.errors import GptlabError
 
 REMEDY = "or pass a folder. If the model is gated, accept its licence and run `hf auth login`"
@@ -23,30 +25,25 @@ def asking(what: str, check: str = "the network") -> Iterator[None]:
 
 def latest_config(repo: str) -> Path:
     """Its folder is named for the commit."""
-    from huggingface_hub import hf_hub_download
-
-    what = f"{repo!r} is no folder here, and the hub did not give it"
-    with asking(what, "the name and the network"):
-        return Path(hf_hub_download(repo, "config.json"))
+    with asking(
+        f"{repo!r} is not a folder here, and the hub did not give it", "the name and the network"
+    ):
+        return Path(hub.hf_hub_download(repo, "config.json"))
 
 
 def cached(repo: str, commit: str, name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    path = try_to_load_from_cache(repo, name, revision=commit)
+    path = hub.try_to_load_from_cache(repo, name, revision=commit)
     return Path(path) if isinstance(path, str) else None
 
 
 def file(repo: str, commit: str, name: str) -> Path | None:
     """Download a file if need be. `None` means that the commit has no such file."""
-    from huggingface_hub import hf_hub_download
-
     if path := cached(repo, commit, name):
         return path
     if name not in names(repo, commit):
         return None
     with asking(f"The hub did not give {name} of {repo}"):
-        return Path(hf_hub_download(repo, name, revision=commit))
+        return Path(hub.hf_hub_download(repo, name, revision=commit))
 
 
 def names(repo: str, commit: str) -> list[str]:
@@ -59,11 +56,9 @@ def names(repo: str, commit: str) -> list[str]:
 
 @functools.lru_cache
 def _names(repo: str, commit: str, minute: float) -> list[str]:
-    from huggingface_hub import model_info
-
     try:
         with asking(f"The hub did not give the files of {repo}"):
-            found = model_info(repo, revision=commit, timeout=PATIENCE).siblings
+            found = hub.model_info(repo, revision=commit, timeout=PATIENCE).siblings
     except GptlabError:
         config = cached(repo, commit, "config.json")
         kept = [path.name for path in config.parent.iterdir()] if config else []
@@ -75,10 +70,8 @@ def _names(repo: str, commit: str, minute: float) -> list[str]:
 
 def shapes(repo: str, commit: str) -> dict[str, list[int]]:
     """Read the headers of the safetensors files, and none of their weights."""
-    from huggingface_hub import get_safetensors_metadata
-
     if not any(name.startswith("model.safetensors") for name in names(repo, commit)):
         return {}
     with asking(f"The hub did not give the weights of {repo}"):
-        headers = get_safetensors_metadata(repo, revision=commit).files_metadata.values()
+        headers = hub.get_safetensors_metadata(repo, revision=commit).files_metadata.values()
     return {name: tensor.shape for header in headers for name, tensor in header.tensors.items()}

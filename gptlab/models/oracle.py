@@ -51,7 +51,7 @@ def layer(model: Model, part: Part) -> Any:
     """The reference's module that multiplies by a matrix."""
     if part.layer is None:
         return reference(model).get_output_embeddings()
-    return reference(model).base_model.get_submodule(model.TENSORS[part.role].format(part.layer))
+    return reference(model).base_model.get_submodule(model.module_name(part))
 
 
 def rope_tables(model: Model, length: int, windowed: bool) -> tuple[Tensor, Tensor]:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from gptlab.errors import whole_number
-from gptlab.models import configs
-from gptlab.models.configs import SLIDING, Config
+from gptlab.models.configs import SLIDING, Config, all_layers, for_each_layer, layers_of_type
 from gptlab.models.decoder import Decoder
 from gptlab.models.llama import LlamaLike, biased
 
@@ -41,12 +40,12 @@ class SmolLM3(LlamaLike, frozen=True):
 
     @classmethod
     def derived_settings(cls, config: Config) -> dict[str, Any]:
-        layers = configs.all_layers(config)
+        layers = all_layers(config)
         if config.get("no_rope_layers") is None:
             period = whole_number("no_rope_layer_interval", config["no_rope_layer_interval"])
             has_rope = [(layer + 1) % period != 0 for layer in layers]
         else:  # despite its name, it has 1 for a layer with RoPE
-            has_rope = configs.for_each_layer(config, "no_rope_layers", (0, 1))
+            has_rope = for_each_layer(config, "no_rope_layers", (0, 1))
 
         def is_windowed(layer: int) -> bool:
             has_window = config.get("use_sliding_window") and config.get("sliding_window")
@@ -54,7 +53,7 @@ class SmolLM3(LlamaLike, frozen=True):
 
         return super().derived_settings(config) | {
             "unrotated_layers": tuple(layer for layer in layers if not has_rope[layer]),
-            "windowed_layers": configs.layers_of_type(config, SLIDING, is_windowed),
+            "windowed_layers": layers_of_type(config, SLIDING, is_windowed),
         }
 
     def config(self) -> Config:

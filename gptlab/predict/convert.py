@@ -13,8 +13,7 @@ from gptlab import cache, workers
 from gptlab.compress import calibration
 from gptlab.errors import GptlabError
 from gptlab.files import MB
-from gptlab.formats import Package, format_of, make_request, open_package
-from gptlab.formats.base import SCRATCH
+from gptlab.formats import SCRATCH, Package, format_of, make_request, open_package
 from gptlab.models import Model, require_model
 from gptlab.spec import Buckets, InputSpec, Module, Request, Shape, Static
 
@@ -30,12 +29,14 @@ def convert(
     **options: Any,
 ) -> Package:
     """Convert a model for a `shape`, or a torch module or TorchScript file for its `inputs`."""
-    if inputs is None and hasattr(model, "save_pretrained"):  # one of transformers' own
-        require_model(model)
+    if inputs is None and hasattr(model, "save_pretrained"):
+        require_model(model)  # this refuses a model straight from transformers
     if not isinstance(model, Model):
-        model = Module.of(model, inputs if shape is None else None)
+        model = Module.of(model, inputs if shape is None else None)  # a shape is refused
     elif inputs is not None:
-        raise GptlabError(f"{model} takes a shape, not inputs=. Its reference() takes inputs=.")
+        raise GptlabError(
+            f"{model} takes a shape, not inputs=. To use inputs=, convert model.reference()."
+        )
     else:
         model = model.current()
     request = make_request(model, shape, **options)
@@ -50,7 +51,7 @@ def converting_bytes(request: Request) -> int:
     model = request.language_model
     if request.is_calibrated:
         return 2 * LIBRARY_BYTES + calibration.working_bytes(model)
-    written = 4 if request.options.precision == "fp16" else 6
+    written = 4 if request.options.precision == "fp16" else 6  # bytes for each parameter
     built = 0 if model.checkpoint else 4  # random weights come from transformers' whole model
     masks = 0  # coremltools works out each mask whose size is fixed
     if isinstance(request.shape, Static | Buckets) and not request.context:
@@ -79,6 +80,7 @@ def build(request: Request) -> Package:
 def _fill(request: Request, folder: Path) -> None:
     _require_disk(folder, 8 * request.model.parameters)  # which allows for scratch copies
     format = format_of(request)
+    # An entry is locked only while it is referenced, so keep it until the worker is done.
     held = [calibration.fetch(request, format.worker)] if request.is_calibrated else []
     calibrated = [entry.folder / calibration.FILE_NAME for entry in held]
     try:
@@ -95,4 +97,4 @@ def _fill(request: Request, folder: Path) -> None:
 
 def _require_disk(folder: Path, needed_bytes: float) -> None:
     if shutil.disk_usage(folder).free < needed_bytes + MB:
-        raise OSError(errno.ENOSPC, "No space left: the disk is full")
+        raise OSError(errno.ENOSPC, "No space left for a model of this size")

@@ -16,7 +16,7 @@ from gptlab.formats import Loader, LoadOptions, Runtime, open_package
 from gptlab.models import Model, require_model
 from gptlab.predict.session import Sampling, Session, example_call
 from gptlab.predict.word_search import WordSearch
-from gptlab.spec.inputs import Arrays, describe
+from gptlab.spec import Arrays, describe
 from gptlab.text import chat, prompts, words
 
 
@@ -34,7 +34,7 @@ def load(
     loader = open_package(package).loader(options)
     held = ExitStack()
     loaded = Loaded(held.enter_context(loader.prepared()))
-    weakref.finalize(loaded._session, held.close)
+    weakref.finalize(loaded._session, held.close)  # a session can outlive its `Loaded`
     return loaded
 
 
@@ -42,8 +42,10 @@ class Loaded:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._layout = loader.layout
-        kind, load = loader.kind, loader.load
-        self._runtime = workers.Resident(kind.worker, load) if kind.may_abort else load()
+        kind = loader.kind
+        self._runtime = (
+            workers.Resident(kind.worker, loader.load) if kind.may_abort else loader.load()
+        )
         self._session = Session(cast(Runtime, self._runtime), loader.layout)
         self._search: WordSearch | None = None
 
@@ -109,7 +111,7 @@ def _sampling(options: dict[str, Any]) -> Sampling:
 
 
 def search_of(model: Model, package: "AnyPath | Loaded", start: str | None = None) -> WordSearch:
-    """A loaded package keeps its search from one key to the next."""
+    """A loaded package keeps its search between keystrokes."""
     require_model(model)
     vocabulary = prompts.require_tokenizer(model, words.vocabulary_of(model))
     search = package._search if isinstance(package, Loaded) else None

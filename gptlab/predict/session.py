@@ -18,7 +18,7 @@ from gptlab.text.prompts import seeded_ids
 
 Call = tuple[str, Arrays]  # a function, and its inputs
 
-FEW_TOKENS = 3  # up to this many are read sooner one by one than in a padded chunk
+FEW_TOKENS = 3  # up to this many are read faster one by one than in a padded chunk
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ class Session:
                 return np.concatenate([self._rows(last_call(layout, ids[:end])) for end in ends])
             if not layout.is_known:
                 self.runtime.reset()
-            return self._rows(last_call(layout, ids))[: len(ids)][first - len(ids) :]
+            rows = self._rows(last_call(layout, ids))[: len(ids)]  # without the padding
+            return rows[first - len(ids) :]  # from the end: another tool's package may give fewer
 
     def generate(self, ids: list[int], count: int, sampling: Sampling = GREEDY) -> Iterator[int]:
         count = whole_number("The number of new tokens", count, 0)
@@ -113,7 +114,7 @@ class Session:
         """Read what the cache lacks of `ids`, and yield the rows from `first` on."""
         layout = self.layout
         done = min(first, len(commonprefix([self.cached, ids])))  # noqa: RUF071 (not paths)
-        # Padding leaves its keys in the cache. Without it, a mask hides all that is old.
+        # Old padding stays in the cache, so clear it. If nothing pads, the mask hides old entries.
         if not done and (self.needs_reset or layout.pads):
             self.runtime.reset()
             self.needs_reset = False

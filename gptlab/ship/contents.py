@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gptlab import files
-from gptlab.fit.check import Verdict
+from gptlab.fit import Verdict
 from gptlab.formats import Package
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import cards
 from gptlab.ship import swift
 from gptlab.ship.tokenizer import ShippedTokenizer
-from gptlab.spec import Request
-from gptlab.spec.inputs import UNBOUNDED_LENGTH, describe, shapes_at
+from gptlab.spec import UNBOUNDED_LENGTH, Request, describe, shapes_at
 
 
 class Sample(NamedTuple):

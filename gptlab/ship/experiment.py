@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from gptlab.fit.classes import CPU
-from gptlab.spec import Range, Request
-from gptlab.spec.recipe import LARGEST_DEFAULT
+from gptlab.fit import CPU
+from gptlab.spec import LARGEST_DEFAULT, Range, Request
 
 
 class Launch(NamedTuple):

@@ -11,13 +11,9 @@ import numpy as np
 
 from gptlab import files, folders, workers
 from gptlab.errors import GptlabError
-from gptlab.fit import exported
+from gptlab.fit import Budget, Subject, explain, exported, on_core_ml
 from gptlab.fit.advice import Advice
-from gptlab.fit.budget import Budget
-from gptlab.fit.check import explain
-from gptlab.fit.evidence import on_core_ml
 from gptlab.fit.judge import DOES_NOT_FIT
-from gptlab.fit.subject import Subject
 from gptlab.formats import Loader, LoadOptions, Package
 from gptlab.formats.coreml.format import OLDEST_MACOS
 from gptlab.keyboard.suggest import Suggesting

@@ -12,8 +12,7 @@ from safetensors.numpy import save
 from gptlab import files
 from gptlab.errors import GptlabError
 from gptlab.fit.exported import FOR_SWIFT, LEXICON
-from gptlab.formats import Format
-from gptlab.formats.base import TOKENIZER_REMEDY
+from gptlab.formats import TOKENIZER_REMEDY, Format
 from gptlab.keyboard import dictionary
 from gptlab.keyboard.suggest import Suggesting
 from gptlab.models import Model, read_config
@@ -23,6 +22,7 @@ from gptlab.text.words import Vocabulary, vocabulary_of
 
 SAMPLES = files.read_table("text/samples.toml")
 BPE_FILE = "bpe.safetensors"
+# This stands in for a missing tokenizer.json. A warning quotes its type.
 SENTENCEPIECE = {"model": {"type": "the SentencePiece library"}}
 # swift-transformers picks its algorithm by a class's name, and traps if it picks the wrong one.
 SWIFT_TRANSFORMERS_CLASSES = {"Unigram": "XLMRobertaTokenizer", "WordPiece": "BertTokenizer"}
@@ -43,7 +43,7 @@ class ShippedTokenizer:
     control_texts: Sequence[str] = ()
     # The chat template.
     has_template: bool = False
-    joints: dict[str, str] = field(default_factory=dict)
+    joints: dict[str, str] = field(default_factory=dict)  # the text between turns, by their roles
     has_date: bool = False
     trimmed_roles: Sequence[str] = ()
     # These are only for Swift.
@@ -101,7 +101,8 @@ def write_tokenizer(
 def _differences(model: Model, tokenizer: Any, format: Format, folder: Path) -> list[str]:
     """Run the written files, and name the kinds of unusual text that they get wrong.
 
-    Wrong ids for ordinary text are refused.
+    Wrong ids for ordinary text are refused, unless transformers cannot encode that text either.
+    Nothing is checked if the app brings another tokenizer, since that cannot run here.
     """
     unusual = SAMPLES["unusual"] | {"control tokens": " a ".join(tokenizer.all_special_tokens[:8])}
     texts = [*SAMPLES["ordinary"], *unusual.values()]
@@ -137,7 +138,7 @@ def _write_word_search(vocabulary: Vocabulary, suggesting: Suggesting, draft: Pa
 
 
 def _write_for_swift(shipped: ShippedTokenizer, vocabulary: Vocabulary, folder: Path) -> None:
-    """Add the BPE that Swift maps, and mend the files for swift-transformers."""
+    """Write the Swift's BPE file, mend the config for swift-transformers, and update `shipped`."""
     has_file = (folder / "tokenizer.json").exists()  # some have only their own library's file
     saved = json.loads((folder / "tokenizer.json").read_bytes()) if has_file else SENTENCEPIECE
     kind = saved["model"]["type"]

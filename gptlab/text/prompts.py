@@ -12,7 +12,6 @@ import numpy as np
 
 from gptlab import files, workers
 from gptlab.errors import GptlabError, numbers_in, whole_number
-from gptlab.files import DATA
 from gptlab.models import Model, read_config
 
 LIMIT_MB = 16  # of a file of text
@@ -47,7 +46,7 @@ def text_of(text: Prompt | os.PathLike[str]) -> Prompt:
 
 
 def passage() -> str:
-    return (DATA / "passage.txt").read_text(encoding="utf-8")
+    return (files.DATA / "passage.txt").read_text(encoding="utf-8")
 
 
 def seeded_ids(vocab_size: int, length: int) -> list[int]:

@@ -15,7 +15,7 @@ from gptlab.ui.still import with_still
 
 Bundle = dict[str, Any]
 
-SHARED = "application/vnd.gptlab.shared+json"  # This type holds what a report shows instead.
+SHARED = "application/vnd.gptlab.shared+json"  # see `private`
 NOTHING: Bundle = {"text/html": "", "text/plain": ""}
 MOST_ROWS = 1000
 TEMPLATES = jinja2.Environment(

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from gptlab.fit.words import phrase
+from gptlab.fit import phrase
 from gptlab.measurement.run import Run
 
 

@@ -86,7 +86,7 @@ def test_ambiguity_names_the_cell(read, text, message):
 
 def test_coarse_samples_give_a_lower_bound(read):
     study = read("shape,time (s),footprint MB\nstatic 8,0,10\nstatic 8,10,40\nstatic 8,20,45")
-    assert "lower bound: sampled every 10 s" in study.table().note[0]
+    assert "lower bound. It was sampled every 10 s" in study.table().note[0]
     assert "≥ 45.0" in study.plot().data[0].name
 
 

@@ -103,6 +103,7 @@ TABLE = pd.DataFrame({"Sender": "Sender One", "Message": MESSAGES, "Likes": 3})
                 [{"sender_name": "One", "content": m.encode().decode("latin-1")} for m in MESSAGES]
             ),
         ),
+        (".json", json.dumps([{"sender_name": "One", "content": m} for m in MESSAGES])),
         (".csv", TABLE.to_csv()),
         (".csv", TABLE.to_csv(sep=";", index=False)),
         (".tsv", TABLE.to_csv(sep="\t", index=False)),

@@ -339,7 +339,9 @@ def test_a_folder_of_a_checkpoint_packages_and_readings(explorer, tmp_path):
         asyncio.run(explorer.run(tmp_path / "work"))
     own_run, other_run, _ = explorer._kept.runs
     assert own_run.max_logit_error < 0.1 and own_run.logits.next_words is not None
-    assert other_run.max_logit_error is None and "does not match mine" in status(explorer)
+    assert other_run.max_logit_error is None and "could not be verified against mine" in status(
+        explorer
+    )
     explorer._runs.click("show 0")
     assert found(explorer).verdict == "does not fit" and "300.0 MB" in text_of(explorer._runs)
     (tmp_path / "work/c.csv").write_text("shape,load peak,predict peak\n32,3,2\n")

@@ -33,11 +33,12 @@ class Eager:
 
 class Stock:
     def __init__(self, path: Path, tokenizer: Path) -> None:
+        import torch
         from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
         from executorch.extension.llm.runner import TextLLMRunner
         from executorch.extension.pybindings import portable_lib
 
-        portable_lib._unsafe_reset_threadpool(workers.THREADS)  # as many as torch has
+        portable_lib._unsafe_reset_threadpool(torch.get_num_threads())
         self.runner = TextLLMRunner(str(path), str(tokenizer))
 
     def predict(self, prompt: str, count: int) -> None:

@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import gptlab as gl
 from benchmarks import android_peers as peers
 from benchmarks.android import Stock
 from benchmarks.common import MB, Figures, model_named
-from gptlab import workers
 from gptlab.text import prompts
 
 OPTIONS = {"format": "executorch", "kv_cache": True, "prefill": peers.PREFILL, "logits": "last"}
@@ -45,7 +46,7 @@ def table(name: str) -> dict[str, Figures]:
         if peers.has_llama_cpp():
             path, _ = built[LLAMA_CPP] = peers.q4_0(model, folder)
             logits[LLAMA_CPP] = _model_logits(peers.with_weights_of(path, model), ids)
-            sizes = (PROMPT_TOKENS, ANSWER_TOKENS, workers.THREADS)
+            sizes = (PROMPT_TOKENS, ANSWER_TOKENS, torch.get_num_threads())
             timers[LLAMA_CPP] = partial(peers.llama_bench, path, *sizes)
         rounds = [{side: timer() for side, timer in timers.items()} for _ in range(ROUNDS)]
         expected = _model_logits(model.reference(), ids)
@@ -80,7 +81,6 @@ def _rates(stock: Stock, prompt: str) -> Rates:
 
 
 def _program_logits(path: Path, ids: list[int]) -> Any:
-    import torch
     from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401
     from executorch.runtime import Runtime
 
@@ -92,7 +92,6 @@ def _program_logits(path: Path, ids: list[int]) -> Any:
 
 
 def _model_logits(reference: Any, ids: list[int]) -> Any:
-    import torch
 
     with torch.no_grad():
         return reference(torch.tensor([ids])).logits[0]

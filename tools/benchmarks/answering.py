@@ -5,10 +5,8 @@ from benchmarks.common import CHECKPOINTS, Figures, model_named, seconds, warm_u
 from gptlab.formats import estimate_request
 from gptlab.ui.explorer.explorer import GRID
 
-TARGET, GRID_TARGET = 0.1, 0.5  # seconds
 
-
-def answer(_: str) -> list[Figures]:
+def answer(_: str) -> Figures:
     """The slowest of ten, each of which is new, so that no cache has seen it."""
     warm_up()
     estimates = []
@@ -40,13 +38,12 @@ def answer(_: str) -> list[Figures]:
         toggle = next(each for each in explorer._panels.toggles if each.description == GRID)
         grids.append(seconds(lambda toggle=toggle: setattr(toggle, "value", True)))
         toggle.value = False
-    ours = {
+    return {
         "a verdict with its changes for SmolLM2, s": max(verdicts),
         "estimate of two billion parameters, s": max(estimates),
         "from a changed control to its verdict, s": max(changes),
+        "the grid of what fits, s": max(grids),
     }
-    grid = "the grid of what fits, s"
-    return [dict.fromkeys(ours, TARGET) | {grid: GRID_TARGET}, ours | {grid: max(grids)}]
 
 
 def advising(name: str) -> list[Figures]:

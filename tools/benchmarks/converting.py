@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gptlab as gl
-from benchmarks.common import MB, Figures, MemoryWatch, model_named, seconds, warm_up
+from benchmarks.common import Figures, MemoryWatch, model_named, seconds, warm_up
 from gptlab import cache
 
 SHAPES = [gl.Static(64), gl.Range(1, 64), gl.Range(1, 512), gl.Enumerated(range(10, 61, 10))]
@@ -90,14 +90,13 @@ def both_functions_ours(name: str) -> Figures:
     return {"s": taken, MEMORY: watch.peak}
 
 
-def a_billion(name: str) -> list[Figures]:
-    """No raw tool is run: the other side is 600 MB and 4 bytes a parameter."""
+def a_billion(_: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         model = _seeded_checkpoint(Path(folder))
         watch = MemoryWatch()
         warm_up()
         taken = seconds(lambda: gl.convert(model, gl.Static(512), kv_cache=True, prefill=32))
-    return [{MEMORY: 600 + 4 * model.parameters / MB}, {MEMORY: watch.peak, "s": taken}]
+    return {MEMORY: watch.peak, "s": taken}
 
 
 def _seeded_checkpoint(folder: Path) -> Any:
@@ -110,7 +109,7 @@ def _seeded_checkpoint(folder: Path) -> Any:
     torch.manual_seed(0)
     shards = {}
     for number, part in enumerate(sizes.decoder.parts):
-        name = "model." + sizes.tensor(str, part)
+        name = f"model.{sizes.module_name(part)}.weight"
         tensor = torch.empty(sizes.decoder.shape(part), dtype=torch.bfloat16).uniform_(-0.03, 0.03)
         shards[name] = f"model-{number}.safetensors"
         save_file({name: tensor}, folder / shards[name])

@@ -14,7 +14,6 @@ from gptlab.formats.executorch.tokenizer import mend
 from gptlab.ship.tokenizer import FOR_SWIFT
 
 HERE = Path(__file__).parent
-BUDGETS_MB = {"50,000": 3, "250,000": 6}
 MANIFEST = """// swift-tools-version: 5.9
 import PackageDescription
 let package = Package(name: "Bench", targets: [.executableTarget(name: "Bench")])
@@ -37,7 +36,7 @@ print(status("VmHWM") - status("RssFile") - before, status("RssAnon") - before)
 """
 
 
-def swift_tokenizer(size: str) -> list[Figures]:
+def swift_tokenizer(size: str) -> Figures:
     sys.path.append(str(HERE.parent.parent / "tests"))
     from support import checkpoint
     from swift_support import build_stand_in, swift
@@ -57,17 +56,16 @@ def swift_tokenizer(size: str) -> list[Figures]:
         swift("build", *flags, cwd=folder)
         printed = swift("run", "--skip-build", *flags, "Bench", tables, len(tokenizer), cwd=folder)
         mapped = sum(file.stat().st_size for file in tables.glob("*.safetensors"))
-    ours = json.loads(printed.splitlines()[0]) | {"mapped tables, MB": mapped / MB}
-    return [{"footprint, MB": BUDGETS_MB[size], "load, ms": 50}, ours]
+    return json.loads(printed.splitlines()[0]) | {"mapped tables, MB": mapped / MB}
 
 
-def executorch_tokenizer(size: str) -> list[Figures]:
+def executorch_tokenizer(size: str) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         _tokenizer(size).save_pretrained(folder)
         mend(path := Path(folder, "tokenizer.json"))
         printed = subprocess.check_output([sys.executable, "-c", EXECUTORCH, path])
     peak, settled = (int(kb) / 1024 for kb in printed.split()[-2:])
-    return [{}, {"footprint at load, MB": peak, "footprint after it, MB": settled}]
+    return {"footprint at load, MB": peak, "footprint after it, MB": settled}
 
 
 def _tokenizer(size: str) -> Any:

@@ -1,4 +1,4 @@
-"""Orders a log's events as findings: the app's ends, then errors, then the other processes."""
+"""Orders a log's events as findings: the app's deaths, its errors, and then other processes."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ ERROR_WORD = re.compile(
     r"|couldn't|unable|invalid|insufficient)\b(?![:= ]{1,3}(?:nil|none|null|\(null\)|0)(?!\w)))"
     r"|[a-z](?:Error|Exception)\b"
 )
-PRINTED_ERROR = re.compile(r"Error Domain=|(?:[Ee]rror|Exception): \S")  # as no person writes it
+PRINTED_ERROR = re.compile(r"Error Domain=|(?:[Ee]rror|Exception): \S")  # from code, not prose
 
 
 class Diagnosis:
@@ -83,11 +83,14 @@ class Diagnosis:
         return self.app in (process, process.partition(":")[0])  # Android's "package:service"
 
     def _known_errors(self, crashed: set[str | None]) -> list[Event]:
-        """The first of each code. Daemons such as the Neural Engine's compiler work for the app."""
-        told = {end.cause.rule.code for end in self.own_ends}
+        """The first error of each code that killed nothing, preferring the app's own.
+
+        Other processes count, since daemons such as the Neural Engine's compiler work for the app.
+        """
+        reported = {end.cause.rule.code for end in self.own_ends}
         first: dict[str, Event] = {}
         for event in sorted(self._events, key=lambda event: not self._is_own(event.process)):
-            if not (event.rule.is_fatal or event.process in crashed or event.rule.code in told):
+            if not (event.rule.is_fatal or event.process in crashed or event.rule.code in reported):
                 first.setdefault(event.rule.code, event)
         return list(first.values())
 
@@ -122,7 +125,10 @@ class Diagnosis:
 
 
 def _dead(events: list[Event]) -> list[str]:
-    """Name the processes that died. The largest comes first, since a daemon's limit is small."""
+    """Name the processes that died. The largest comes first, since a daemon's limit is small.
+
+    Kills of unknown size count as the largest, and crashes come last.
+    """
 
     def size(event: Event) -> float:
         return (event.kill.size_mb or event.kill.limit_mb or inf) if event.kill else -inf

@@ -17,7 +17,7 @@ class End:
 
     @property
     def by_rank(self) -> list[Event]:
-        """The most telling gives the cause, and the others fill its gaps."""
+        """The most informative first. That one is the cause, and the rest supply what it lacks."""
         return sorted(self.events, key=lambda event: event.rank)
 
     @property
@@ -72,7 +72,7 @@ def find_ends(events: list[Event], lines: Lines) -> tuple[list[End], list[End]]:
 
 
 def _grouped(events: list[Event], seconds: dict[int, float]) -> list[End]:
-    """An end is told by its pid where there is one, and otherwise by its time."""
+    """Group the events of one death: by pid if they have one, and otherwise by time."""
     ends: list[End] = []
     by_pid: dict[tuple[str | None, str], End] = {}
     latest: dict[str | None, End] = {}  # of each process

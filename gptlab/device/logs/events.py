@@ -15,6 +15,7 @@ from gptlab.device.logs.records import Kill, Line, Lines, Record
 LOWER_THE_PEAK = (
     "Lower the app's peak memory: gl.advise finds a way to convert the model that fits a budget."
 )
+# Ordinary exits: idle, quit by the user, or killed in the background.
 # Android gives hidden apps an oom_score_adj of at least 700, and an importance of at least 400.
 ROUTINE = re.compile(
     r"(?i:idle[-_](?:exit|process))|vnode-limit|fc-thrashing"
@@ -40,7 +41,7 @@ class Event:
     root_cause: str = ""
     explained: list[str] = field(default_factory=list)  # more lines that it accounts for
     # `find_events` fills in the rest.
-    rank: int = 0  # the lowest is the most telling
+    rank: int = 0  # 0 is the best cause: kills, and then the rules in their order
     process: str | None = None
     pid: str | None = None
     is_self_reported: bool = False  # whether the process itself wrote it
@@ -89,14 +90,16 @@ def _is_handled(line: Line) -> bool:
 
 
 def _java_crash(rule: Rule, line: Line, lines: Lines) -> Iterator[Event]:
-    """A report with no exception in it is of a native crash, which its signal explains."""
+    """Yield the Java crash at this line. A report with no exception is native, so skip it."""
     trace = android.java_trace(lines, line)
     thrown = list(filter(android.THROWN.match, trace))
     if android.JAVA_CRASH in line.text or (thrown and line.record.is_reported):
         causes = [text.removeprefix("Caused by: ") for text in thrown if text.startswith("Caused")]
         subject = named_in("\n".join(trace[:2]))
         text = thrown[0] if thrown else line.text
-        yield Event(rule, line, text, subject, root_cause="".join(causes[-1:]), explained=trace)
+        yield Event(
+            rule, line, text, subject, root_cause=causes[-1] if causes else "", explained=trace
+        )
 
 
 def _subject_of(line: Line) -> Subject:

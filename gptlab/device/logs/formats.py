@@ -4,7 +4,6 @@ import re
 from collections import Counter
 
 from gptlab.device.logs import android, apple, layouts
-from gptlab.device.logs.layouts import BARE
 from gptlab.device.logs.records import Parsed, Record
 
 REPORT_START = re.compile(
@@ -52,7 +51,7 @@ def parse(text: str) -> Parsed:
 def _parse_part(text: str) -> Parsed:
     """A part has at most one report, at its start. Lines of a log may follow it."""
     parsed = layouts.parse(text)
-    is_alone = parsed.format == BARE
+    is_alone = parsed.format == layouts.BARE
     report = apple.read_crash_text(text)
     if report and is_alone:
         reported = [apple.record_of(report, record.message) for record in parsed.records]
@@ -71,10 +70,10 @@ def _parse_part(text: str) -> Parsed:
 
 def _joined(parts: list[Parsed]) -> Parsed:
     """Beside a log or a report, bare text is someone's prose."""
-    main = max(parts, key=lambda part: (part.format != BARE, len(part.records)))
+    main = max(parts, key=lambda part: (part.format != layouts.BARE, len(part.records)))
     whole = Parsed(main.format)
     for part in parts:
-        if part.format == BARE and main.format != BARE:
+        if part.format == layouts.BARE and main.format != layouts.BARE:
             whole.prose += [record.message for record in part.records]
         else:
             whole.records += part.records

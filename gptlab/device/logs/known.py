@@ -23,7 +23,7 @@ class Rule(NamedTuple):
 
 
 def load_rules(own_table: Path | None) -> list[Rule]:
-    """The most telling come first. A user's row replaces ours of the same code."""
+    """The rules in order of priority. A user's row replaces ours of the same code."""
     own = list(_read_table(own_table)) if own_table else []
     replaced = {rule.code for rule in own}
     ours = _read_table(files.DATA / "known_messages.csv")
@@ -50,4 +50,6 @@ def _read_table(path: Path) -> Iterator[Rule]:
                 source = row.get("source", "")
                 yield Rule(row["code"], patterns, row["cause"], row["remedy"], source, is_fatal)
     except (re.error, csv.Error) as error:
-        raise GptlabError(f"{path} has a bad pattern on line {reader.line_num}: {error}.") from None
+        raise GptlabError(
+            f"{path} has a bad pattern or row near line {reader.line_num}: {error}."
+        ) from None

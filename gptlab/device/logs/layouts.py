@@ -1,8 +1,9 @@
-"""Logs that have a record on each line, told from the remarks that people paste around them."""
+"""Parses logs with a record on each line, and sets aside any remarks pasted around them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
+from statistics import mode
 from typing import NamedTuple
 
 from gptlab.device.logs.records import PID, Parsed, Record
@@ -112,8 +113,7 @@ def parse(text: str) -> Parsed:
         end = _start_of_prose(lines, is_last=count == len(records))
         record.message = "\n".join([record.message, *lines[:end]]).lstrip("\n").rstrip()
         prose += lines[end:]
-    ((commonest, _),) = Counter(formats).most_common(1)
-    return Parsed(commonest, records, list(filter(str.strip, prose)))
+    return Parsed(mode(formats), records, list(filter(str.strip, prose)))
 
 
 def _first_match(line: str) -> tuple[Layout, re.Match[str]] | None:
@@ -133,6 +133,7 @@ def _start_of_prose(loose: list[str], is_last: bool) -> int:
 
 
 def _lines(text: str) -> Iterator[str]:
+    # This is only for speed, since few logs have lines that run together.
     if not any(re.search(f" {name}{MICROSECONDS}", text) for name in TYPES):
         yield from text.split("\n")
         return

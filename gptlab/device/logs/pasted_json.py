@@ -30,7 +30,7 @@ def objects(text: str) -> Iterator[dict[str, Any]]:
             try:
                 value, position = DECODER.raw_decode(text, position)
             except (ValueError, RecursionError):  # the scan goes on inside the broken value
-                if position > LONG:  # each error counts the lines before it, so drop those
+                if position > LONG:  # an error counts lines from the start, so trim to stay linear
                     text, position = text[position:], 0
                 continue
             stack[-1][token["key"]] = value

@@ -40,9 +40,10 @@ def end(end: End, platform: str | None) -> Finding:
 
 
 def outlived(seeming: End) -> Finding:
-    what = f"The log says {quoted(seeming.cause.text)}{_at(seeming.time)}."
     return _finding(
-        seeming.cause, what, f"That usually ends a process, but pid {seeming.pid} kept running."
+        seeming.cause,
+        f"The log says {quoted(seeming.cause.text)}{_at(seeming.time)}.",
+        f"That usually ends a process, but pid {seeming.pid} kept running.",
     )
 
 
@@ -53,22 +54,25 @@ def error(event: Event, is_own: bool) -> Finding:
 
 
 def earlier_ends(ends: list[End]) -> Finding:
-    remedy = "To see them in full, read an earlier part of the log."
     return Finding(
-        "earlier-ends", f"The app also ended earlier in this log: {_first_five(ends)}.", remedy
+        "earlier-ends",
+        f"The app also ended earlier in this log: {listed(map(_summary, ends), 5)}.",
+        "To see them in full, read an earlier part of the log.",
     )
 
 
 def other_kills(ends: list[End]) -> Finding:
     count = f"{len(ends):,} other {'process' if len(ends) == 1 else 'processes'}"
-    message = f"{count} ended with no sign of a crash: {_first_five(ends)}."
+    message = f"{count} ended with no sign of a crash: {listed(map(_summary, ends), 5)}."
     return Finding(
         "other-kills", message, f"Nothing needs to change, since that is routine. {NAME_THE_APP}"
     )
 
 
 def other_crashes(ends: list[End]) -> Finding:
-    return Finding("other-crashes", f"Other processes crashed: {_first_five(ends)}.", NAME_THE_APP)
+    return Finding(
+        "other-crashes", f"Other processes crashed: {listed(map(_summary, ends), 5)}.", NAME_THE_APP
+    )
 
 
 def app_not_found(wanted: str, names: list[str]) -> Finding:
@@ -137,10 +141,6 @@ def _frame(frame: StackFrame) -> str:
     return f"{frame.binary or '???'} {frame.symbol[:120]}"
 
 
-def _first_five(ends: list[End]) -> str:
-    shown = []
-    for end in ends[:5]:
-        reason = end.kill and end.kill.reason
-        shown.append(f"{end.process} ({reason or end.cause.rule.code}){_at(end.time)}")
-    rest = f" and {len(ends) - 5:,} more" if len(ends) > 5 else ""
-    return ", ".join(shown) + rest
+def _summary(end: End) -> str:
+    reason = end.kill and end.kill.reason
+    return f"{end.process} ({reason or end.cause.rule.code}){_at(end.time)}"

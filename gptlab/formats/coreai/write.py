@@ -12,9 +12,8 @@ from gptlab.compress.schemes import Scheme
 from gptlab.formats.coreai.library import authoring, make_state, runtime
 from gptlab.formats.coreai.ops import Builder
 from gptlab.formats.weights import ModelWeights
+from gptlab.graph import CACHE, Forward
 from gptlab.graph.builder import Var
-from gptlab.graph.forward import Forward
-from gptlab.graph.kv_cache import CACHE
 from gptlab.models import Part
 from gptlab.spec import LOGITS, InputSpec, Layout, Request, stamps
 

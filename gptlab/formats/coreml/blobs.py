@@ -11,7 +11,7 @@ from gptlab.errors import GptlabError
 from gptlab.files import LFS_POINTER
 from gptlab.formats.coreml.ops.compressed import unpacked
 from gptlab.formats.coreml.ops.table import DTYPES, Call, Weight, unsupported
-from gptlab.graph.program import BITS, Constant, Function
+from gptlab.graph import BITS, Constant, Function
 
 RECORD = struct.Struct("<IIQQ")  # sentinel, dtype, size in bytes, offset of the data
 SENTINEL = 0xDEADBEEF

@@ -12,12 +12,23 @@ from gptlab.formats.base import LAST, Choice, Format, LoadOptions, RuntimeKind
 from gptlab.formats.coreml import reader
 from gptlab.formats.coreml.audit import neural_engine
 from gptlab.formats.package import Loader, Package
-from gptlab.graph import Function, Plan, Program
-from gptlab.graph.estimate import Estimate, estimate_forward
+from gptlab.graph import Estimate, Function, Plan, Program, estimate_forward
 from gptlab.models import Model
-from gptlab.spec import DEFAULTS, TARGETS, InputSpec, Layout, Module, Need, Request
-from gptlab.spec.recipe import LARGEST_DEFAULT, LONGEST_RANGE
-from gptlab.spec.shapes import MAX_LENGTHS, Buckets, Range, Static
+from gptlab.spec import (
+    DEFAULTS,
+    LARGEST_DEFAULT,
+    LONGEST_RANGE,
+    MAX_LENGTHS,
+    TARGETS,
+    Buckets,
+    InputSpec,
+    Layout,
+    Module,
+    Need,
+    Range,
+    Request,
+    Static,
+)
 from gptlab.spec.stamps import Stamp
 
 PORTABLE = RuntimeKind(

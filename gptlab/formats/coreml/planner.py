@@ -11,10 +11,8 @@ from gptlab.errors import GptlabError
 from gptlab.formats.coreml import ops
 from gptlab.formats.coreml.blobs import WeightFiles
 from gptlab.formats.coreml.recipe import recipe_of
-from gptlab.graph import Function, Op, Plan, Program, count_bytes, read_by
-from gptlab.graph.plan import Shapes, liveness
-from gptlab.spec import Buckets, Need
-from gptlab.spec.inputs import largest_shapes, shapes_at
+from gptlab.graph import Function, Op, Plan, Program, Shapes, count_bytes, liveness, read_by
+from gptlab.spec import Buckets, Need, largest_shapes, shapes_at
 
 SMALL = 64  # elements: tensors up to this size are computed for real, as they may be shapes
 

@@ -16,9 +16,8 @@ from typing import Any
 
 from gptlab import files
 from gptlab.errors import GptlabError, refusing
-from gptlab.graph.program import BITS, Blob, Constant, Function, Op, Program, Var, read_by
-from gptlab.spec import LOGITS, Enumerated, Layout, Range, stamps
-from gptlab.spec.inputs import Dimension, InputSpec
+from gptlab.graph import BITS, Blob, Constant, Function, Op, Program, Var, read_by
+from gptlab.spec import LOGITS, Dimension, Enumerated, InputSpec, Layout, Range, stamps
 
 OPSETS = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}
 MAX_TENSOR_BYTES = 64 * 1024 * files.MB

@@ -11,8 +11,7 @@ from gptlab.compress.drift import Match, Original, allowance, is_rounding_of
 from gptlab.compress.rounding import Packed, Weight, restored
 from gptlab.formats.coreml.blobs import WeightFiles
 from gptlab.formats.weights import originals
-from gptlab.graph import BITS, Function, Op, Program, read_by
-from gptlab.graph.forward import StoredMatrix
+from gptlab.graph import BITS, Function, Op, Program, StoredMatrix, read_by
 from gptlab.models import Model, oracle
 from gptlab.spec import Module
 

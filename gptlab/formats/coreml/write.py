@@ -19,9 +19,8 @@ from gptlab.compress import rounding, schemes
 from gptlab.errors import refusing
 from gptlab.formats import modules
 from gptlab.formats.weights import ModelWeights
+from gptlab.graph import CACHE, Forward
 from gptlab.graph.builder import FLOATS, Var
-from gptlab.graph.forward import Forward
-from gptlab.graph.kv_cache import CACHE
 from gptlab.spec import LOGITS, InputSpec, Layout, Range, Request, stamps
 
 Operands = dict[str, Any]

@@ -19,7 +19,7 @@ from gptlab.formats.executorch import methods, xnnpack
 from gptlab.formats.executorch.kernels import INTEGER, XNNPACK, Call, Matrix
 from gptlab.formats.executorch.methods import ALIGNMENT, Method
 from gptlab.formats.executorch.tables import SCALAR_TYPES
-from gptlab.graph.estimate import Tensor
+from gptlab.graph import Tensor
 
 ACTIVATIONS, STATES = 1, 2  # the arenas of a method
 LITERALS = {bool: schema.Bool, int: schema.Int, float: schema.Double, str: schema.String}

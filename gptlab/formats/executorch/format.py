@@ -15,11 +15,20 @@ from gptlab.formats.base import TOKENIZER_REMEDY, Choice, Format, RuntimeKind
 from gptlab.formats.executorch import methods, tokenizer
 from gptlab.formats.executorch.tables import SCALAR_TYPES, PteTable, declared_size
 from gptlab.formats.package import Package
-from gptlab.graph import Estimate, Plan, Step, count_bytes
-from gptlab.graph.estimate import Peak, WeightSizes, estimate_forward
+from gptlab.graph import Estimate, Peak, Plan, Step, WeightSizes, count_bytes, estimate_forward
 from gptlab.models import Decoder, Model, Part
-from gptlab.spec import InputSpec, Layout, Module, Need, Range, Request, stamps
-from gptlab.spec.layout import POSITION, TOKENS, Functions
+from gptlab.spec import (
+    POSITION,
+    TOKENS,
+    Functions,
+    InputSpec,
+    Layout,
+    Module,
+    Need,
+    Range,
+    Request,
+    stamps,
+)
 
 RUNTIME = RuntimeKind(
     "executorch",
@@ -189,8 +198,9 @@ class ExecuTorch(Format):
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
         """The runner's tokenizer is C++ and may abort, so it gets a worker of its own."""
-        what = "ExecuTorch cannot load the tokenizer"
-        with refusing((GptlabError, OSError), what, TOKENIZER_REMEDY):
+        with refusing(
+            (GptlabError, OSError), "ExecuTorch cannot load the tokenizer", TOKENIZER_REMEDY
+        ):
             tokenizer.mend(path)
             return workers.call(workers.Profile(), tokenizer.encode, path, texts, fresh=True)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gptlab.graph import SHAPES, Tensor
 from gptlab.graph.builder import FLOATS, Var
-from gptlab.graph.estimate import SHAPES, Tensor
 from gptlab.models import Sizes
 
 XNNPACK = "xnnpack::"  # before the name of a node that is delegated to XNNPACK

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gptlab.formats.executorch.kernels import INTEGER, Call, Kernels
-from gptlab.graph import count_bytes
+from gptlab.graph import Forward, Rotation, Tensor, WeightSource, count_bytes
 from gptlab.graph.builder import Var
-from gptlab.graph.estimate import Tensor
-from gptlab.graph.forward import Forward, Rotation, WeightSource
 from gptlab.models import Decoder
 from gptlab.spec import InputSpec, Request
 

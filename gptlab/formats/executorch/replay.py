@@ -20,8 +20,7 @@ from gptlab.compress.rounding import Packed
 from gptlab.formats.base import Runtime
 from gptlab.formats.executorch import assembly, methods
 from gptlab.models import Model, Part, oracle
-from gptlab.spec import Arrays, Layout
-from gptlab.spec.layout import LOGITS, POSITION, TOKENS
+from gptlab.spec import LOGITS, POSITION, TOKENS, Arrays, Layout
 
 Parts = tuple[Part, ...]  # the matrices that share an input
 

@@ -14,8 +14,7 @@ from gptlab.formats import modules
 from gptlab.formats.executorch import assembly, methods
 from gptlab.formats.executorch.kernels import Matrix
 from gptlab.formats.weights import ModelWeights
-from gptlab.graph.estimate import Tensor
-from gptlab.graph.forward import StoredMatrix
+from gptlab.graph import StoredMatrix, Tensor
 from gptlab.models import Model, Part
 from gptlab.spec import Layout, Range, Request, example_inputs, stamps
 from gptlab.text import prompts

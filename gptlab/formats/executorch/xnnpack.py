@@ -1,4 +1,4 @@
-"""The graph of one node that a call hands to XNNPACK. This runs in a worker."""
+"""The XNNPACK graph for one operator. This runs in a worker."""
 
 import functools
 from typing import Any
@@ -10,8 +10,7 @@ from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import (
 
 from gptlab.compress.schemes import BLOCK
 from gptlab.formats.executorch.kernels import Matrix
-from gptlab.graph import count_bytes
-from gptlab.graph.estimate import Tensor
+from gptlab.graph import Tensor, count_bytes
 from gptlab.models import Sizes
 
 NO_VALUE = 2**32 - 1
@@ -85,5 +84,5 @@ def linear(x: Sizes, weight: Tensor, y: Sizes) -> bytes:
             )
             graph.node(xnn.XNNConvert, source, rounded)
             source = rounded
-    graph.node(xnn.XNNFullyConnected, source, matrix, NO_VALUE, target)
+    graph.node(xnn.XNNFullyConnected, source, matrix, NO_VALUE, target)  # it has no bias
     return graph.serialised()

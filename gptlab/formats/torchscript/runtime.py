@@ -19,9 +19,11 @@ class LiteRuntime(Runtime):
 
     def reset(self) -> None:
         """Only loading again restores a module's buffers."""
-        what = f"The lite interpreter cannot load {self.path.name}"
         # It warns that it is deprecated.
-        with refusing(Exception, what), warnings.catch_warnings(action="ignore"):
+        with (
+            refusing(Exception, f"The lite interpreter cannot load {self.path.name}"),
+            warnings.catch_warnings(action="ignore"),
+        ):
             self.module = _load_for_lite_interpreter(str(self.path))
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,8 @@ from msgspec import structs
 from gptlab import files
 from gptlab.device.readings.runs import SHEET_SUFFIXES, read_readings
 from gptlab.errors import GptlabError
+from gptlab.fit import Change, Subject, Verdict, explain
 from gptlab.fit.advice import advise
-from gptlab.fit.changes import Change
-from gptlab.fit.check import Verdict, explain
-from gptlab.fit.subject import Subject
 from gptlab.formats import estimate_request
 from gptlab.measurement import trials
 from gptlab.measurement.identity import Identity, Label
@@ -34,13 +32,15 @@ STAGES = 3  # A run is converted, measured and verified.
 CANDIDATES = 5  # Advice usually tries this many packages.
 
 
+@dataclass
 class Actions:
-    def __init__(self, form: Form, kept: Kept, background: Background) -> None:
-        self.form = form
-        self.kept = kept
-        self.background = background
+    form: Form
+    kept: Kept
+    background: Background
+    chosen: int | None = None  # the number of the run that was last made or picked
+
+    def __post_init__(self) -> None:
         self.posts_readings = read_readings(files.DATA / "post_readings.csv").runs
-        self.chosen: int | None = None  # the number of the run that was last made or picked
 
     # What is known.
 
@@ -233,4 +233,4 @@ class Actions:
         run = own.measured(path, form.model, prompt or None, form["ids"] or None)
         self.show(self.kept.add(run))
         self.background.changed()
-        return f"Ran {path.name}. {run.error or run.note or ''}"
+        return f"Ran {path.name}. {run.error or run.remark or ''}"

@@ -48,7 +48,7 @@ class Background:
         self.status.value = render("common.status", text, is_error) if text else ""
 
     def perform(self, action: Action) -> None:
-        """A click has nowhere else to show its refusal."""
+        """Run a button's action, and show a refusal in the status line."""
         try:
             action()
         except GptlabError as error:
@@ -68,8 +68,8 @@ class Background:
         except Exception as error:  # A thread has nowhere else to show it.
             outcome = f"Failed: {error}"
             is_error = True
-        self.job = None
         reveal(self._busy, False)
+        self.job = None
         try:
             self.changed()
         finally:

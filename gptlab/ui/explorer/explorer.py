@@ -14,7 +14,7 @@ import ipywidgets as widgets
 
 from gptlab import files
 from gptlab.errors import GptlabError
-from gptlab.fit.budget import Budget
+from gptlab.fit import Budget
 from gptlab.formats import RUNTIMES
 from gptlab.measurement import trials
 from gptlab.measurement.run import Run
@@ -51,8 +51,9 @@ class Explorer(Live):
 
     def __new__(cls, path: files.AnyPath | None = None) -> "Explorer":
         """Each file has one explorer, so running its cell again does not lose a running job."""
-        earlier = path and files.absolute(path).exists() and _by_path.get(files.absolute(path))
-        return earlier or super().__new__(cls)
+        if path and (file := files.absolute(path)).exists() and file in _by_path:
+            return _by_path[file]
+        return super().__new__(cls)
 
     def __init__(self, path: files.AnyPath | None = None) -> None:
         if not hasattr(self, "_kept"):
@@ -68,7 +69,7 @@ class Explorer(Live):
 
     @property
     def study(self) -> Study:
-        """The runs on screen, with the post's readings of the same packages."""
+        """The runs on screen, with gptlab's bundled iPhone readings of the same packages."""
         return Study(self._actions.evidence())
 
     async def run(
@@ -78,10 +79,12 @@ class Explorer(Live):
     ) -> None:
         """Do what Run does, for `shapes` or else the form's shape. The controls stay usable.
 
-        A `model` is run with no options, whatever the form says. In place of either, a path is
-        added as in *Add your own*.
+        A `model` is run with no options, whatever the form says. Either argument may be a path,
+        which is added as in *Add your own*.
         """
         if isinstance(shapes, str | os.PathLike):
+            if model:
+                raise GptlabError("run takes a path or a model: to use both, call gl.measure.")
             await self._wait_for(self._actions.add(shapes))
         elif isinstance(model, str | os.PathLike):
             await self._wait_for(self._actions.add(model))
@@ -214,7 +217,7 @@ class Explorer(Live):
             self._update_copy()
 
     def _save_form(self) -> None:
-        """A job writes the file at once, so that running the cell again finds this explorer."""
+        """Save during a job too, since `__new__` reuses an explorer only if its file exists."""
         if (saved := self._form.saved()) != self._saved or self._background.job:
             with self._kept.changing():
                 self._kept.form = self._saved = saved

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gptlab import workers
-from gptlab.fit.budget import Budget
+from gptlab.fit import Budget
 from gptlab.fit.calls import call, converting, literal
 from gptlab.measurement.run import Run
 from gptlab.measurement.study import Study

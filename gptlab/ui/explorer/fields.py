@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from gptlab.fit.budget import LIMITS
-from gptlab.fit.classes import TITLES
+from gptlab.fit import LIMITS, TITLES
 from gptlab.formats import FORMAT_OF_RUNTIME, RUNTIMES
 from gptlab.formats.coreml.format import on_macos
-from gptlab.spec.request import TARGETS
+from gptlab.spec import TARGETS
 from gptlab.ui.explorer.controls import menu, number, text
 
 # An option that is unset has the value "", since a menu shows None as no choice at all.

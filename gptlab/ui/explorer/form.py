@@ -10,12 +10,11 @@ import msgspec
 from traitlets import TraitError
 
 from gptlab.errors import GptlabError
-from gptlab.fit.budget import NAMES, Budget
+from gptlab.fit import NAMES, Budget
 from gptlab.formats import DEFAULT, FORMAT_OF_RUNTIME, FORMATS, Format, make_request
 from gptlab.measurement.identity import FILLED_IN
 from gptlab.models import AnyFamily, Model
-from gptlab.spec.request import Request
-from gptlab.spec.shapes import Buckets, Enumerated, Range, Shape, Static
+from gptlab.spec import Buckets, Enumerated, Range, Request, Shape, Static
 from gptlab.text import prompts
 from gptlab.ui.explorer import sizes
 from gptlab.ui.explorer.controls import offer

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from gptlab.errors import GptlabError
-from gptlab.fit.budget import Budget
+from gptlab.fit import Budget, Subject
 from gptlab.fit.goal import Goal
 from gptlab.fit.judge import DOES_NOT_FIT, FITS, MAY_FIT, Fit, judge
-from gptlab.fit.subject import Subject
 from gptlab.measurement.run import Run
 from gptlab.models import Model
 from gptlab.spec import Request

@@ -1,7 +1,6 @@
 """The user's own checkpoints, packages and readings, by path or by upload."""
 
 import io
-import itertools
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,9 +23,11 @@ UPLOAD_LIMIT_MB = 1000  # once it is unzipped
 
 def free_path(name: str, suffix: str = "") -> Path:
     """The explorer replaces nothing: a name that is in use gets a number."""
-    endings = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
-    paths = (files.absolute(f"{name}{ending}{suffix}") for ending in endings)
-    return next(filter(files.is_empty, paths))
+    path, number = files.absolute(name + suffix), 1
+    while not files.is_empty(path):
+        number += 1
+        path = files.absolute(f"{name}_{number}{suffix}")
+    return path
 
 
 def store(uploads: Sequence[Any]) -> Path:
@@ -51,9 +52,9 @@ def _unzip(name: str, content: bytes, folder: Path) -> None:
             raise GptlabError(
                 f"{name} holds over {UPLOAD_LIMIT_MB:,} MB: unzip it yourself, and type its path."
             )
-        is_a_packages_inside = "Manifest.json" in archive.namelist()
+        is_package_contents = "Manifest.json" in archive.namelist()
         package = folder / f"{name.partition('.')[0]}.mlpackage"
-        archive.extractall(package if is_a_packages_inside else folder)
+        archive.extractall(package if is_package_contents else folder)
 
 
 def found_in(path: Path, depth: int = 2) -> Iterator[Path]:
@@ -66,7 +67,7 @@ def found_in(path: Path, depth: int = 2) -> Iterator[Path]:
 
 
 def fetch(source: str) -> tuple[Model, bool]:
-    """Return the model and whether it has a tokenizer. Cancel can end the download's worker."""
+    """Return the model and whether it has a tokenizer. A worker fetches it, so Cancel works."""
     workers.stage(f"Reading {source}")
     if (path := files.absolute(source)).exists():
         source = str(path)
@@ -87,7 +88,7 @@ def measured(path: Path, model: Model, prompt: str | None, ids: str | None) -> R
         (run,) = measure(path, prompt=prompt, model=model).runs
         if not run.error:
             return replace(run, prompt=prompt, note=f"It matches {model.title}.")
-        note = f"It does not match {model.title}, so it is unverified. {run.failure}"
+        note = f"It could not be verified against {model.title}. {run.failure}"
     (run,) = measure(path, prompt=ids if takes_tokens else None).runs
     return run if run.error or not note else replace(run, note=note)
 

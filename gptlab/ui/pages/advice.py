@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from gptlab.files import AnyPath
+from gptlab.fit import Verdict
 from gptlab.fit.advice import Advice
-from gptlab.fit.check import Verdict
 from gptlab.measurement.study import Study
-from gptlab.ui import display
-from gptlab.ui.display import NOTHING, Bundle, block, table
+from gptlab.ui.display import NOTHING, Bundle, block, private, show, table
 from gptlab.ui.pages import studies
 from gptlab.ui.pages.needs import Meter, Row
 from gptlab.ui.plots import memory
@@ -15,7 +14,7 @@ from gptlab.ui.plots.figures import drawn
 
 
 def show_advice(advice: Advice) -> None:
-    display.show(page(advice))
+    show(page(advice))
 
 
 def write_report(advice: Advice, path: AnyPath, overwrite: bool) -> Path:
@@ -32,7 +31,7 @@ def page(advice: Advice) -> list[Bundle]:
     return [
         block("studies.advice", advice.headline, meter),
         drawn(memory.curves(runs)) if any(run.curve for run in runs) else NOTHING,
-        display.private(_candidates(advice), _candidates(advice.for_a_report())),
+        private(_candidates(advice), _candidates(advice.for_a_report())),
     ]
 
 

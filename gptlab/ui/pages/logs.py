@@ -17,8 +17,7 @@ from gptlab.device.readings.runs import SHEET_SUFFIXES, read_readings
 from gptlab.errors import GptlabError
 from gptlab.files import megabytes
 from gptlab.measurement.study import Study
-from gptlab.ui import display
-from gptlab.ui.display import NOTHING, Bundle, block, render
+from gptlab.ui.display import NOTHING, Bundle, block, render, show, table
 from gptlab.ui.live import Live, fill
 from gptlab.ui.plots import memory
 from gptlab.ui.plots.figures import (
@@ -40,7 +39,7 @@ LEVEL_COLOURS = {"fault": RED, "error": ORANGE, "warning": PINK, "default": BLUE
 
 
 def show_log(log: Log) -> None:
-    display.show(page(log))
+    show(page(log))
 
 
 def timeline(records: pd.DataFrame) -> Figure:
@@ -90,7 +89,7 @@ def page(log: Log, records: pd.DataFrame | None = None, number: int = 1) -> list
     return [
         block("logs.findings", repr(log), log),
         drawn(timeline(records)) if len(records) else NOTHING,
-        block("logs.records", display.table(shown), len(log.records), paging),
+        block("logs.records", table(shown), len(log.records), paging),
     ]
 
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gptlab.files import megabytes
-from gptlab.fit import words
-from gptlab.fit.check import Verdict
-from gptlab.fit.evidence import Weight
+from gptlab.fit import Verdict, Weight, words
 from gptlab.fit.judge import Fit
 from gptlab.measurement.run import Run
 from gptlab.ui.display import render

@@ -47,7 +47,7 @@ def sanitize(markup: str) -> str:
 
 
 class Offline(Preprocessor):
-    """Plots share one plotly.js, or are pictures. Widgets give way to their copies."""
+    """Plots share one plotly.js, or are pictures. `templates/offline/conf.json` names this."""
 
     def preprocess(self, notebook: Any, resources: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         notebook.metadata.pop("widgets", None)
@@ -70,7 +70,7 @@ class Offline(Preprocessor):
 
 
 def _unpacked(output: Any) -> list[Any]:
-    """A widget gives way to the copy of its page, if it has one, and otherwise to nothing."""
+    """Replace a widget with its static copy, if any, and a private output with its public one."""
     data = output.get("data", {})
     if PAGE in data:
         return [nbformat.v4.new_output("display_data", each) for each in latest_bundles(data[PAGE])]
@@ -82,7 +82,7 @@ def _unpacked(output: Any) -> list[Any]:
 
 
 def _plot(data: Bundle, is_sanitized: bool) -> str:
-    """Of a plot that is not gptlab's, JupyterLab may have saved a picture."""
+    """A plot as HTML, with a picture to fall back on: gptlab's SVG, or JupyterLab's PNG."""
     picture = None
     if SVG in data:
         picture = f"data:{SVG};base64,{base64.b64encode(data[SVG].encode()).decode()}"

@@ -5,16 +5,13 @@ from pathlib import Path
 
 from gptlab.errors import GptlabError, require_choice
 from gptlab.files import AnyPath
-from gptlab.fit.budget import Budget
-from gptlab.fit.check import explain
+from gptlab.fit import Budget, Subject, explain
 from gptlab.fit.judge import judge
-from gptlab.fit.subject import Subject
 from gptlab.formats import RUNTIMES
 from gptlab.measurement.run import Run
 from gptlab.measurement.sharing import for_a_report
 from gptlab.measurement.study import MEMORY, NUMBERS, Study
-from gptlab.ui import display
-from gptlab.ui.display import NOTHING, Bundle, block
+from gptlab.ui.display import NOTHING, Bundle, block, private, show, table
 from gptlab.ui.names import named
 from gptlab.ui.pages.needs import Meter, Row
 from gptlab.ui.pages.next_token import NextToken
@@ -31,7 +28,7 @@ MEMORY_PLOTS = {
 
 
 def show_study(study: Study) -> None:
-    display.show(evidence(study))
+    show(evidence(study))
 
 
 def plot(study: Study, kind: str | None, limit_mb: float | str | None) -> Figure:
@@ -116,7 +113,7 @@ def detail(study: Study, focus: Run | None) -> list[Bundle]:
         drawn(_logits(focus)) if focus and focus.logits else NOTHING,
         drawn(memory.split(runs)) if has_plans else NOTHING,
         drawn(memory.bars(runs)) if lacks_plans else NOTHING,
-        display.private(_figures(study), _figures(Study(map(for_a_report, study.runs)))),
+        private(_figures(study), _figures(Study(map(for_a_report, study.runs)))),
     ]
 
 
@@ -132,17 +129,17 @@ def _logits(run: Run) -> Figure:
 def _figures(study: Study) -> Bundle:
     """Give two narrow tables, which a small window can show whole, and each run's remarks."""
     runs = named(study.runs)
-    table = study.table().assign(run=list(runs))
-    sizes = table[["run", *MEMORY]].rename(columns=lambda name: name.removesuffix("_mb"))
-    speeds = table[["run", "length", *NUMBERS]].dropna(subset=list(NUMBERS), how="all")
+    frame = study.table().assign(run=list(runs))
+    sizes = frame[["run", *MEMORY]].rename(columns=lambda name: name.removesuffix("_mb"))
+    speeds = frame[["run", "length", *NUMBERS]].dropna(subset=list(NUMBERS), how="all")
     verified = sum(map(_is_verified, study.runs))
     measured = sum(run.source == "measured" for run in study.runs)
     hosts = sorted({(run.host, run.versions) for run in study.runs if run.host and run.versions})
     return block(
         "studies.details",
         runs,
-        display.table(sizes),
-        display.table(speeds),
+        table(sizes),
+        table(speeds),
         verified,
         measured,
         hosts,

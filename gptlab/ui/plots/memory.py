@@ -7,10 +7,8 @@ import numpy as np
 
 from gptlab.errors import GptlabError
 from gptlab.files import MB
-from gptlab.fit.budget import Budget
+from gptlab.fit import Budget, Subject, phrase
 from gptlab.fit.judge import judge
-from gptlab.fit.subject import Subject
-from gptlab.fit.words import phrase
 from gptlab.measurement.probe import PHASES
 from gptlab.measurement.run import Run
 from gptlab.ui.names import named
@@ -57,6 +55,7 @@ def curves(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         range=[0, len(order)],
         showgrid=False,
     )
+    # The explorer numbers its runs, so that each keeps its colour.
     are_numbered = len({run.number for run in shown.values()} - {None}) == len(shown)
     for place, (name, run) in enumerate(shown.items()):
         x, y, ms = _samples(run, order)
@@ -95,7 +94,7 @@ def small_curves(runs: Sequence[Run], focus: Run | None) -> Figure:
     made = curves(runs).update_layout(title=None, showlegend=False, height=165, margin_t=18)
     made.update_layout(font_size=12, margin_b=0, yaxis_title="MB")
     made.update_traces(text=None)
-    for run, curve in zip(runs, made.data[::2], strict=True):
+    for run, curve in zip(runs, made.select_traces({"mode": "lines"}), strict=True):
         curve.line.width = 3 if run == focus else 1.5
     return made
 
@@ -136,7 +135,9 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     """Draw each peak against what its graph needs. Mapped weights come last, outside the peak."""
     shown = {plain(name): run for name, run in named(runs).items() if run.unexplained is not None}
     if not shown:
-        raise GptlabError("No run has a plan: add the measured runs that these readings are of.")
+        raise GptlabError(
+            "There is nothing to split: add a measured run of the same package as these readings."
+        )
     rows = list(shown.values())
     made = by_row(
         "What each peak is made of",
@@ -173,9 +174,11 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
 def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     """Draw what changed from each run to the next, and what that saves of the planned total."""
     if not runs or any(run.planned_expanded is None for run in runs):
-        raise GptlabError("Every run needs a plan: leave out readings and failures.")
+        raise GptlabError(
+            "A waterfall needs measured runs: leave out readings from devices, and failed runs."
+        )
     totals = [((run.planned_expanded or 0) + (run.planned_activations or 0)) / MB for run in runs]
-    titles = [f"{runs[0].shape}"]
+    titles = [str(runs[0].shape)]
     for before, after in pairwise({"shape": run.shape} | run.settings for run in runs):
         changed = {key: value for key, value in after.items() if before.get(key) != value}
         phrases = (phrase(key, value) or f"no {key}" for key, value in changed.items())
@@ -206,7 +209,7 @@ def _with_needs(made: Figure, rows: Sequence[Run], runs: Sequence[Run], limit_mb
             y += [row, row, None]
     if x:
         made.add_scatter(
-            name="need, from its low to its high end",
+            name="memory needed (low to high)",
             x=x,
             y=y,
             mode="lines+markers",

@@ -37,13 +37,13 @@ class Rule(NamedTuple):
 class Rules(list[Rule]):
     @property
     def codes(self) -> list[str]:
-        return list(dict.fromkeys(rule.code for rule in self))
+        return sorted({rule.code for rule in self})
 
-    def of_package(self, code: str, remedy: Remedy, source: str = "") -> Callable:
+    def of_package(self, code: str, remedy: Remedy) -> Callable:
         """A decorator, for a rule that takes the whole program."""
 
         def add(find: Callable[[Program], Messages]) -> Callable:
-            self.append(Rule(code, find, remedy, source))
+            self.append(Rule(code, find, remedy, source=""))
             return find
 
         return add

@@ -4,9 +4,8 @@ from gptlab.errors import GptlabError
 from gptlab.files import megabytes
 from gptlab.formats.coreml.audit import Messages, Remedy, Rules
 from gptlab.formats.coreml.planner import infer
-from gptlab.graph import Function, Program, Var, count_bytes
-from gptlab.graph.plan import Shapes, liveness
-from gptlab.spec.inputs import UNBOUNDED_LENGTH, InputSpec, describe, largest_shapes
+from gptlab.graph import Function, Program, Shapes, Var, count_bytes, liveness
+from gptlab.spec import UNBOUNDED_LENGTH, InputSpec, describe, largest_shapes
 
 SIZING = ("shape", "reps", "begin", "end", "size", "pad")  # parameters that set a result's shape
 MANY_CLASSES = 1000

@@ -10,8 +10,7 @@ import torch
 from gptlab.files import MB, megabytes
 from gptlab.formats.coreml.audit import Messages, Remedy, Rules
 from gptlab.formats.coreml.blobs import WeightFiles
-from gptlab.graph import Function, Program, read_by
-from gptlab.graph.program import Constant
+from gptlab.graph import Constant, Function, Program, read_by
 
 LARGE = 2048  # elements: coremltools leaves smaller weights uncompressed by default
 LAYERS = ("linear", "matmul", "conv", "conv_transpose", "gather", "lstm", "gru")

@@ -150,5 +150,5 @@ def lstm(
     hidden, cells = (t.float().chunk(len(reversals), -1) for t in (initial_h, initial_c))
     front = (weight_ih, weight_hh, bias, peephole)
     back = (weight_ih_back, weight_hh_back, bias_back, peephole_back)
-    passes = map(scan, reversals, hidden, cells, (front, back))
+    passes = map(scan, reversals, hidden, cells, (front, back))  # one direction uses only `front`
     return tuple(torch.cat(parts, -1) for parts in zip(*passes, strict=True))
