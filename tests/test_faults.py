@@ -113,7 +113,7 @@ def test_a_disk_that_fills_during_a_conversion_is_named(empty_cache, monkeypatch
     usage = namedtuple("Usage", "free")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage(next(free)))
     monkeypatch.setattr(type(DEFAULT), "write", staticmethod(lambda *_: os.abort()))
-    with refused(f"cache in {empty_cache}.*disk is full"):
+    with refused(f"cache in {empty_cache}.*No space left"):
         gl.convert(TINY, gl.Static(8))
 
 

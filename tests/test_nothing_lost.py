@@ -92,7 +92,7 @@ def test_a_saved_study_may_grow_and_loses_no_run(study, tmp_path):
     edit_json(path, mine="my notes")
     (readings + study).save(path)
     for smaller in (gl.Study(), study, readings + readings):
-        with refused("would lose 4 of its runs"):
+        with refused("would lose . of its runs"):
             smaller.save(path)
     assert len(gl.Study.load(path)) == 4 and json.loads(path.read_text())["mine"] == "my notes"
     assert not gl.Study.load(gl.Study().save(path, overwrite=True))

@@ -173,7 +173,7 @@ def why(fit: Fit) -> list[str]:
     if budget.app_mb and budget.own_app_mb is None:
         found.append(
             f"Your own code is assumed to take {budget.app_mb:g} MB. "
-            "If you have measured it, give that figure as the app's share (app_mb)."
+            "If you have measured it, give that figure as the app's share."
         )
     found.append(TOKENIZERS[subject.tokenizer].sentence)
     return list(dict.fromkeys(filter(None, found)))
@@ -191,7 +191,7 @@ def _readings(fit: Fit) -> Iterator[str]:
                 "so gptlab assumes that they are these."
             )
         if fit.budget.app_mb:
-            yield "If that figure includes your own code, set the app's share (app_mb) to 0."
+            yield "If that figure includes your own code, set the app's share to 0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:

@@ -69,10 +69,8 @@ class Study:
     def save(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
         """Write it as JSON, whole or not at all. It replaces a study whose runs are all in it."""
         path = files.absolute(path)
-        if overwrite or files.is_empty(path):
-            write_file(StudyFile(list(self.runs)), path)
-        else:  # an explorer's file keeps its controls
-            write_file(replace(_grown_from(path, self.runs), runs=list(self.runs)), path)
+        earlier = {} if overwrite or files.is_empty(path) else _grown_from(path, self.runs)
+        write_file(path, self.runs, earlier)
         return path
 
     @classmethod
@@ -153,44 +151,41 @@ class StudyFile:
     removed: list[list[Run]] = field(default_factory=list)  # what each Undo there brings back
 
 
-def write_file(study: StudyFile, path: Path) -> None:
-    """`json` is used because msgspec cannot write a path that is not UTF-8."""
-    fields = {
-        "format": FORMAT,
-        "version": VERSION,
-        "runs": list(map(_as_saved, study.runs)),
-        "form": study.form,
-        "removed": [list(map(_as_saved, runs)) for runs in study.removed],
-    }
+def write_file(path: Path, runs: Sequence[Run], others: dict[str, Any]) -> None:
+    """Write the runs, and keep the `others` of the file's fields, such as an explorer's controls.
+
+    `json` is used because msgspec cannot write a path that is not UTF-8.
+    """
+    fields = others | {"format": FORMAT, "version": VERSION, "runs": list(map(as_saved, runs))}
     with files.replacing(path) as draft:
         draft.write_bytes(json.dumps(fields, separators=(",", ":")).encode())
 
 
-def _as_saved(run: Run) -> dict[str, Any]:
+def as_saved(run: Run) -> dict[str, Any]:
     """A file keeps only a digest of the text that a package was calibrated on."""
     request = run.request and msgspec.structs.replace(run.request, calibration_text=None)
     return msgspec.to_builtins(replace(run, request=request))
 
 
-def _grown_from(path: Path, runs: Sequence[Run]) -> StudyFile:
-    """Read the study at `path`. Refuse if saving `runs` there would lose any of its own."""
+def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
+    """The fields of the study at `path`. Refuse if saving `runs` there would lose a run."""
     remedy = "choose another place or pass overwrite=True"
     try:
-        saved = read_file(path)
+        saved = read_file(path).runs
     except GptlabError:
         raise GptlabError(f"{path} exists already, and is not a study: {remedy}.") from None
-    earlier = with_plans([*saved.runs, *runs])[: len(saved.runs)]  # a reading may have gained one
-    kept = msgspec.convert(list(map(_as_saved, runs)), list[Run])  # as they would be read back
+    earlier = with_plans([*saved, *runs])[: len(saved)]  # a reading may have gained a plan
+    kept = msgspec.convert(list(map(as_saved, runs)), list[Run])  # as they would be read back
     if lost := (_counted(earlier) - _counted(kept)).total():
         raise GptlabError(
             f"{path} exists already, and saving over it would lose {lost} of its runs: "
             f"add Study.load(path) to this study, {remedy}."
         )
-    return saved
+    return json.loads(files.read_text(path, LIMIT_MB))
 
 
 def _counted(runs: list[Run]) -> Counter[str]:
-    return Counter(json.dumps(_as_saved(run)) for run in runs)
+    return Counter(json.dumps(as_saved(run)) for run in runs)
 
 
 def read_file(path: Path) -> StudyFile:

@@ -23,7 +23,7 @@ from gptlab.formats import (
 from gptlab.measurement import host, probe
 from gptlab.measurement.identity import Label, label_of
 from gptlab.measurement.run import Run, figures
-from gptlab.measurement.study import Study, StudyFile, read_file, write_file
+from gptlab.measurement.study import Study, read_file, write_file
 from gptlab.models import Model, Settings, require_model
 from gptlab.predict import convert
 from gptlab.spec import Module, Request, Shape, shapes_at
@@ -165,7 +165,7 @@ def _recall(identity: object) -> Run | None:
 def _remember(identity: object, run: Run) -> None:
     with suppress(GptlabError):  # a cache that cannot be written costs only time
         cache.discard(identity)
-        cache.fetch(identity, lambda folder: write_file(StudyFile([run]), folder / "run.json"))
+        cache.fetch(identity, lambda folder: write_file(folder / "run.json", [run], {}))
 
 
 def warm_up(runtime: str) -> None:

@@ -346,7 +346,7 @@ def test_a_folder_of_a_checkpoint_packages_and_readings(explorer, tmp_path):
     assert found(explorer).verdict == "does not fit" and "300.0 MB" in text_of(explorer._runs)
     (tmp_path / "work/c.csv").write_text("shape,load peak,predict peak\n32,3,2\n")
     asyncio.run(explorer.run("work/c.csv"))
-    assert found(explorer).verdict == "fits" and "Undo brings back" in status(explorer)
+    assert found(explorer).verdict == "fits" and "Undo brings those back" in status(explorer)
     assert "does not run in an app on a 4 GB" in choose(explorer, place="android 4 GB")
     assert str(tmp_path) not in explorer.to_html("report.html").read_text()
     shutil.rmtree(tmp_path / "work")

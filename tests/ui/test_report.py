@@ -103,7 +103,7 @@ def test_a_large_studys_report_draws_the_last_runs_and_lists_them_all(study, tmp
     page.get_by_text("Every figure").click()
     memory = page.locator("table", has=page.locator("th", has_text="load peak"))
     assert memory.locator("tbody tr").count() == 100
-    assert "The last 24 runs are drawn" in page.inner_text("body")
+    assert "Only the last 24 runs are drawn" in page.inner_text("body")
 
 
 def test_markup_stays_text(study, tmp_path, offline):

@@ -10,7 +10,7 @@ from typing import Any
 
 from gptlab import files
 from gptlab.measurement.run import Run
-from gptlab.measurement.study import StudyFile, read_file, write_file
+from gptlab.measurement.study import as_saved, read_file, write_file
 
 
 class Kept:
@@ -40,7 +40,8 @@ class Kept:
             yield
             self.runs = _numbered(self.runs, self.removed[-1] if self.removed else [])
             if self.path:
-                write_file(StudyFile(self.runs, self.form, self.removed), self.path)
+                removed = [list(map(as_saved, runs)) for runs in self.removed]
+                write_file(self.path, self.runs, {"form": self.form, "removed": removed})
 
     def add(self, run: Run) -> Run:
         """A run that repeats an earlier one takes its place."""

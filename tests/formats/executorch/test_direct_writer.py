@@ -103,7 +103,7 @@ def test_a_zeroed_matrix_and_two_swapped_ones_fail(tmp_path):
     copy.write_bytes(data.replace(first, b"\x88" * len(first)))
     assert "differs in layer_0_up" in failure(copy)
     copy.write_bytes(second.join(part.replace(second, first) for part in data.split(first)))
-    assert "2 of its weights" in failure(copy)
+    assert "and 1 more" in failure(copy)
 
 
 def test_right_matrices_in_the_wrong_places_fail(tmp_path, monkeypatch):

@@ -67,7 +67,7 @@ def test_a_sentencepiece_model_speaks_after_its_start_token_and_stops(tmp_path):
     edit_json(tmp_path / "model/generation_config.json", eos_token_id=[2, new[-1]])
     package = gl.convert(model, gl.Static(48), format="executorch", kv_cache=True)
     folder = package.export(tmp_path / "android")
-    assert "other ids for text with a space at the start" in (folder / "README.md").read_text()
+    assert "- Text with a space at the start" in (folder / "README.md").read_text()
     assert 'START = "<s>"' in (folder / "LanguageModel.kt").read_text()
     written = tokenizer.decode([ids[-1], *new]).removeprefix(tokenizer.decode(ids[-1:]))
     assert "".join(stock_runner(folder, "<s>Once upon a time")) == written
