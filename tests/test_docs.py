@@ -1,16 +1,33 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 import shlex
 import subprocess
+from operator import attrgetter
 
 import pytest
 from support import ROOT
 
 import gptlab as gl
 from gptlab import cli
+from gptlab.device.logs.log import Log
+from gptlab.fit.advice import Advice
+from gptlab.fit.check import Unset
+from gptlab.formats import Package
+from gptlab.predict.loaded import Loaded
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+OWNERS = {
+    "gl": gl,
+    "package": Package,
+    "loaded": Loaded,
+    "study": gl.Study,
+    "explorer": gl.Explorer,
+    "advice": Advice,
+    "log": Log,
+}
 
 
 def case_of(page):
@@ -58,6 +75,36 @@ def test_the_architecture_names_only_files_that_exist():
     assert missing == ["models/NAME.py"]
 
 
-def test_the_reference_names_everything_public():
-    text = (ROOT / "docs/reference.md").read_text()
-    assert [name for name in gl.__all__ if not re.search(rf"(gl\.|`){name}\b", text)] == []
+def signature_of(name):
+    """The public parameters as the reference writes them. `...` stands for "unset"."""
+    owner, _, rest = name.partition(".")
+    shown = []
+    for each in inspect.signature(attrgetter(rest)(OWNERS[owner])).parameters.values():
+        if each.name not in ("self", "checkpoint") and not each.name.startswith("_"):
+            default = ... if isinstance(each.default, Unset) else each.default
+            shown.append(each.replace(annotation=each.empty, default=default))
+    return str(inspect.Signature(shown)).replace("Ellipsis", "...").replace("'", '"')
+
+
+def test_the_references_signatures_are_true():
+    blocks = "".join(re.findall(r"```text\n(.*?)```", REFERENCE, re.S))
+    unwrapped = re.sub(r",?\n(?=\))|(?<=\()\n +", "", blocks).replace("\n    ", " ")
+    written = dict(re.findall(r"^([\w.]+)(\(.*\))", unwrapped, re.M))
+    assert written == {name: signature_of(name) for name in written}
+    assert len(written) == len(unwrapped.splitlines())
+
+
+@pytest.mark.parametrize("name", gl.__all__)
+def test_the_reference_has_a_whole_entry_for_each_public_name(name):
+    entry = REFERENCE.split(f"### `gl.{name}`\n")[1].split("\n##")[0]
+    assert re.search(rf"```python\n[^`]*gl\.{name}\b", entry)
+    if name != "GptlabError":
+        assert f"```text\ngl.{name}(" in entry and "**Returns**" in entry
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_link_to_a_heading_leads_to_one(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#([^)]+)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.+)", (page.parent / (file or page)).read_text(), re.M)
+        slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert anchor in slugs

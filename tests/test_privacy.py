@@ -174,3 +174,14 @@ def test_odd_names_reach_a_folder_as_text(tmp_path):
     swift = next(folder.rglob("ExportedText.swift")).read_text()
     assert r'"\u{7}${x}"' in swift and parses_as_swift(swift)
     assert "\n# *b*" not in (folder / "README.md").read_text()
+
+
+def test_advice_that_failed_keeps_the_error_out_of_its_report(tmp_path, monkeypatch):
+    def fail(*_):
+        raise gl.GptlabError("Cannot read /home/private/model")
+
+    monkeypatch.setattr("gptlab.measurement.trials.measure_package", fail)
+    advice = gl.advise(TINY.replace(seed=33), 200, 8)
+    assert "A candidate failed" in str(advice)
+    assert "/home/private" in " ".join(advice.table().reason)
+    assert "/home/private" not in advice.to_html(tmp_path / "advice.html").read_text()

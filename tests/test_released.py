@@ -15,6 +15,7 @@ TESTS = Path(__file__).parent
 FIRST = TESTS / "released/version_1"
 SECOND = TESTS / "released/version_2"
 THIRD = TESTS / "released/version_3"
+FOURTH = TESTS / "released/version_4"
 THOROUGH = pytest.mark.thorough
 LLAMA = gl.Llama(32, 1, 4, 2, 64, vocab_size=130, n_positions=16, initializer_range=0.2, seed=3)
 MODEL = gl.GPT2(16, 2, 2, 32, vocab_size=130, n_positions=16, initializer_range=0.3, seed=3)
@@ -99,14 +100,17 @@ def test_a_study_of_version_2(tmp_path):
     assert study.plot("logits").data and study.plot("split").data
 
 
-@pytest.mark.parametrize(("release", "shape"), [(SECOND, "range 1-8"), (THIRD, "static 8")])
+@pytest.mark.parametrize(
+    ("release", "shape"), [(SECOND, "range 1-8"), (THIRD, "static 8"), (FOURTH, "static 8")]
+)
 def test_an_explorers_file(release, shape, tmp_path):
     explorer = gl.Explorer(shutil.copy(release / "explorer.json", tmp_path))
     saved = json.loads((release / "explorer.json").read_text())["form"]
     form = explorer._form
     assert (form.request, form.budget.own_app_mb) == (explorer.study.runs[0].request, None)
-    del saved["values"]["preset"], saved["values"]["checkpoint"]  # the base says both
-    del saved["values"]["app_mb"], saved["has_tokenizer"]
+    if release != FOURTH:
+        del saved["values"]["preset"], saved["values"]["checkpoint"]  # the base says both
+        del saved["values"]["app_mb"], saved["has_tokenizer"]
     assert is_kept(saved, json.loads(json.dumps(form.saved())))
     assert [(run.shape, run.settings["n_embd"]) for run in explorer.study.runs] == [(shape, 32)]
 
@@ -125,39 +129,43 @@ def test_a_package_of_version_2_still_matches_its_seed(name, settings):
     assert settings.items() <= run.settings.items() and run.max_logit_error is not None
 
 
-def test_a_study_of_the_third_release(tmp_path):
-    study = gl.Study.load(THIRD / "study.json")
-    old = json.loads((THIRD / "study.json").read_text())
-    new = json.loads(study.save(tmp_path / "again.json").read_text())
-    assert is_kept(with_plan_notes_apart(old["runs"]), new["runs"])
+@pytest.mark.parametrize("release", [THIRD, FOURTH])
+def test_a_study_with_core_ai(release, tmp_path):
+    study = gl.Study.load(release / "study.json")
+    old = json.loads((release / "study.json").read_text())["runs"]
+    new = json.loads(study.save(tmp_path / "again.json").read_text())["runs"]
+    assert is_kept(with_plan_notes_apart(old) if release == THIRD else old, new)
     assert [run.runtime for run in study.runs[:2]] == ["portable", "coreai"]
 
 
 @pytest.mark.parametrize(
     "pattern", ["exported/*.mlpackage", thorough("cached.pte"), thorough("cached.aimodel")]
 )
-def test_a_package_of_the_third_release_still_matches_its_seed(pattern):
+@pytest.mark.parametrize("release", [THIRD, FOURTH])
+def test_a_later_package_still_matches_its_seed(release, pattern):
     if pattern.endswith(".aimodel") and not find_spec("coreai"):
         need("the coreai extra is not installed")
-    (path,) = THIRD.glob(pattern)
+    (path,) = release.glob(pattern)
     (run,) = gl.measure(path, model=LLAMA).runs
     assert (run.request.model, run.settings["prefill"], run.error) == (LLAMA, 4, None)
     assert run.max_logit_error is not None
 
 
-def test_a_folder_of_the_third_release_is_checked_and_replaced(tmp_path):
+@pytest.mark.parametrize("release", [THIRD, FOURTH])
+def test_an_ios_folder_is_checked_and_replaced(release, tmp_path):
     """The fixture lacks its report, which has 5 MB of plotly."""
-    folder = shutil.copytree(THIRD / "exported", tmp_path / "app")
+    folder = shutil.copytree(release / "exported", tmp_path / "app")
     found = gl.check(folder, 200, 15)
     assert (found.verdict, found.compute_units) == ("fits", "CPU_ONLY")
-    assert [run.runtime for run in found.subject.runs] == ["portable"]
+    recorded = json.loads((folder / "gptlab.json").read_text())["runs"]
+    assert [run.runtime for run in found.subject.runs] == [run["runtime"] for run in recorded]
     package = gl.convert(LLAMA, gl.Static(8))
     package.export(folder, overwrite=True)
     assert [path.name for path in folder.glob("*.mlpackage")] == [package.path.name]
 
 
 @THOROUGH
-@pytest.mark.parametrize("release", [SECOND, THIRD])
+@pytest.mark.parametrize("release", [SECOND, THIRD, FOURTH])
 def test_an_android_folder_is_checked_verified_run_and_replaced(release, tmp_path):
     """Its queries, keys and values were compressed as one tensor, and each is too small alone."""
     model = gl.GPT2(32, 1, 2, 64, vocab_size=70, n_positions=16, seed=3, initializer_range=0.2)
@@ -167,7 +175,7 @@ def test_an_android_folder_is_checked_verified_run_and_replaced(release, tmp_pat
     (run,) = gl.measure(path, model=model).runs
     assert run.error is None and 0 < run.kl_divergence < 0.01
     assert error(gl.load(path), model, ids_for(model, 16)) < 0.1
-    if release == THIRD:  # the second's folders have no record
+    if release != SECOND:  # the second's folders have no record
         package = gl.convert(model, gl.Static(8), format="executorch")
         package.export(folder, overwrite=True)
         assert [each.name for each in folder.glob("*.pte")] == [package.path.name]

@@ -152,8 +152,8 @@ class Advice:
             found.append(f"The conversion that needs least is {leanest}. {words.need(leanest.fit)}")
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
             found.append('To try a package that may fit, pass accept="may fit".')
-        if error := next((run.error for run in self.study.runs if run.error), None):
-            found.append(f"A candidate failed: {error}")
+        if any(run.error for run in self.study.runs):  # a report shows this, and errors hold paths
+            found.append("A candidate failed: the advice's table() has the reason.")
         return found
 
     def reason(self, candidate: Candidate) -> str:

@@ -50,7 +50,7 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
     measured = [run for run in runs if run.source == "measured" and run.runtime]
     found = list(_measurements(subject, measured, compute_units))
     package = subject.identity
-    # The two graphs of one model are expected to behave alike.
+    # The study's other packages. One that differs only in `graph=` counts as this one.
     others = [run.identity for run in measured if package.differences(run.identity, "graph")]
     for run in runs:
         if run.source != "reported" or (run.peak is None and not run.error):
@@ -61,17 +61,18 @@ def gather(subject: Subject, runs: Sequence[Run], compute_units: str | None) -> 
             found.append(Evidence(run, Weight.RAISES, doubt))
         elif stated.lengths == package.lengths or isinstance(stated.shape, str):
             differences = stated.differences(package)
-            is_of_another = any(not stated.differences(other) for other in others)
+            matches_another = any(not stated.differences(other) for other in others)
             names_another = "model" in differences and any(map(stated.has_model_of, others))
-            if not (differences and is_of_another) and not names_another:
-                reading = Evidence(run, Weight.NONE, "", differences, is_of_another)
+            is_for_another = names_another or (differences and matches_another)
+            if not is_for_another:
+                reading = Evidence(run, Weight.NONE, "", differences, matches_another)
                 weight, doubt = _weigh(reading, subject, compute_units)
                 found.append(replace(reading, weight=weight, doubt=doubt))
     return sorted(found, key=lambda each: -each.size)
 
 
 def on_core_ml(runs: Sequence[Run]) -> list[Run]:
-    """The runs on Apple's own runtime, which are the only ones that `advise` and `export` use."""
+    """The runs on Core ML. Of the runs that `advise` and `export` make, only these count."""
     return [run for run in runs if run.runtime in RUNTIMES and RUNTIMES[run.runtime].is_native]
 
 
@@ -119,7 +120,7 @@ def _weigh(reading: Evidence, subject: Subject, units: str | None) -> tuple[Weig
     if differences:
         says = ", ".join(f"{name}={as_cell(cell)}" for name, (cell, _) in differences.items())
         write = ", ".join(f"{name}={as_cell(cell)}" for name, (_, cell) in differences.items())
-        # A curve comes from the device kit, which makes no spelling mistakes.
+        # Only the device kit records a curve, and it never misspells a setting.
         is_slip = all(is_misspelt(name, cell) for name, (cell, _) in differences.items())
         weight = Weight.RAISES if is_slip and not run.curve else Weight.NONE
         return weight, f"{it} says {says}: if it is for this package, write {write}."

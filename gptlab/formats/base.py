@@ -48,7 +48,7 @@ class Choice(NamedTuple):
 
     shape: AnyShape
     options: dict[str, Any]  # of `convert`
-    label: str = ""  # for the ways that can save memory
+    label: str = ""  # what the user is advised to do, if this way can save memory
     is_for_cpu: bool = False
 
 
@@ -127,7 +127,7 @@ class Format:
     chunk: ClassVar[int] = 32  # tokens of prefill: more are reported to fail on the Neural Engine
     is_advised: ClassVar[bool] = False  # whether its memory is known well enough for `advise`
     has_swift: ClassVar[bool] = False  # whether gptlab's Swift can call it
-    has_kotlin: ClassVar[bool] = False  # whether gptlab's Kotlin can, if it has a cache
+    has_kotlin: ClassVar[bool] = False  # whether gptlab's Kotlin can call it, given a KV cache
     has_compute_units: ClassVar[bool] = False  # whether an app can choose the processors
     tokenizer: ClassVar[str] = "unknown"  # what an app runs, unless it has gptlab's Swift
 
@@ -142,6 +142,7 @@ class Format:
         return workers.Profile(preload, tuple(self.hidden), WORKER_ENVIRONMENT)
 
     def require_installed(self) -> None:
+        # The distribution coreai-core is imported as coreai.
         if self.extra and not find_spec(self.library.partition("-")[0]):
             raise GptlabError(
                 f"{self.title} needs the {self.extra} extra: pip install 'gptlab[{self.extra}]'."
@@ -249,7 +250,7 @@ class Format:
         return {}
 
     def run_tokenizer(self, path: Path, texts: list[str]) -> list[list[int]]:
-        """The ids that an app would get from a `tokenizer.json`, which may be mended first."""
+        """The ids that an app would get from a `tokenizer.json`, which a format may rewrite."""
         from tokenizers import Tokenizer
 
         if not path.exists():  # some tokenizers have only their own library's file

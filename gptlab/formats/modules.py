@@ -32,7 +32,7 @@ class Logits(nn.Module):
 
 
 class Rows(nn.Module):
-    """The same logits, or only the row at `position`: a padded prompt's last is the wrong one."""
+    """Logits for every token, or only for the one at `position`, since padding may follow it."""
 
     def __init__(self, model: Any, decoder: Decoder) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Rows(nn.Module):
         self.cap = decoder.logit_cap
 
     def forward(self, input_ids: Tensor, position: Tensor | None = None) -> Tensor:
-        # The batch axis goes before the head, where dropping it does not copy the largest tensor.
+        # Drop the batch axis here: dropping it from the logits would copy the largest tensor.
         hidden = self.model.base_model(input_ids[None], use_cache=False).last_hidden_state[0]
         if position is not None:
             hidden = hidden.index_select(0, position)
@@ -105,6 +105,7 @@ def example(request: Request) -> tuple[Tensor, ...]:
 
 
 def output_names(request: Request) -> tuple[str, ...]:
+    """Run a user's module once to name its outputs. Refuse one that changes its buffers."""
     if not isinstance(request.model, Module):
         return (LOGITS,)
     graph: Any = module(request)
@@ -136,7 +137,7 @@ class _Lookups(TorchDispatchMode):
 
 
 def vocabularies(module: Module, length: int) -> dict[str, int]:
-    """For each integer input that goes straight to an embedding, how many ids that takes."""
+    """For each integer input that goes straight to an embedding, the embedding's row count."""
     arrays = example_inputs(module.inputs, length)
     inputs = {name: torch.from_numpy(array) for name, array in arrays.items()}
     with _Lookups() as lookups:

@@ -142,7 +142,7 @@ class Package:
 
     def __getstate__(self) -> dict[str, Any]:
         """A lock cannot go to another process, and a module's weights need not."""
-        request = self.request and self.request.without_module_code()
+        request = self.request and self.request.without_module_data()
         return vars(self) | {"entry": None, "request": request}
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Step(NamedTuple):
+    """An op and its result. In `peak_tensors`, it is one tensor."""
+
     op: str
     name: str
     shape: tuple[int, ...]

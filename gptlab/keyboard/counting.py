@@ -13,7 +13,7 @@ from gptlab.keyboard.table import (
     START,
     WordTable,
     key_of,
-    numbers_in,
+    split_keys,
 )
 from gptlab.text.cursor import DIGIT, WORD
 
@@ -118,7 +118,7 @@ class Counting:
         votes = np.bincount(3 * places + self._cases()[ends], minlength=3 * len(keys))
         cases = votes.reshape(-1, 3).argmax(axis=1)
         is_habit = _messages_with(places, self.text.messages[ends]) >= LEAST_MESSAGES
-        is_kept = is_habit & is_word[numbers_in(keys)[-1]]
+        is_kept = is_habit & is_word[split_keys(keys)[-1]]
         return keys[is_kept], chances[is_kept].astype(np.float32), cases[is_kept].astype(np.uint8)
 
     def _cases(self) -> np.ndarray:

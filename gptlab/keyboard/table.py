@@ -34,7 +34,7 @@ class WordTable:
     unigrams: np.ndarray  # each symbol's probability, which is 0 for punctuation
     keys: np.ndarray  # of the phrases, sorted
     chances: np.ndarray  # of each phrase's last word, after the others
-    cases: np.ndarray  # of that word
+    cases: np.ndarray  # of that word: USUAL, LOWER or CAPITAL
     capitalises: bool  # whether sentences open with a capital
     alphabet: Alphabet
 
@@ -64,7 +64,7 @@ class WordTable:
             for form in range(FORMS // 2 if cursor.is_after_space else FORMS):
                 scores += next_tokens[tokens[:, form]] * shares[:, form]
         opens_sentence = self.capitalises and context[-1] in SENTENCE_ENDS
-        spare = []  # what is typed already saves no key, so it comes last
+        spare = []  # what is typed already saves no typing, so it comes last
         while scores.any():
             place = int(scores.argmax())
             spelling = self.spellings[start + place]
@@ -94,12 +94,12 @@ class WordTable:
 
     def phrases(self) -> np.ndarray:
         """The numbers of each phrase's symbols, as [3, phrases]. The first of a pair is 0."""
-        return numbers_in(self.keys)
+        return split_keys(self.keys)
 
     @functools.cached_property
     def nbytes(self) -> int:
         own = sum(array.nbytes for array in self._own_arrays().values())
-        return own + 8 * FORMS * len(self.spellings)
+        return own + 8 * FORMS * len(self.spellings)  # a token and a share, of 4 bytes each
 
     def arrays(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         tokens, shares = self._for_model(vocabulary)
@@ -125,9 +125,11 @@ class WordTable:
         return {self.alphabet.symbol(word): n for n, word in enumerate(self.spellings, 1)}
 
     def _contexts(self, context: list[str]) -> list[int]:
-        """The keys of the last symbol and of the last two, as far as they are known."""
+        """For a context of one or two symbols: the key of its last, and the key of both."""
         *earlier, last = (self._numbers.get(self.alphabet.symbol(form)) for form in context)
-        return [last, *(each << BITS | last for each in earlier if each)] if last else []
+        if not last:
+            return []
+        return [last, earlier[0] << BITS | last] if any(earlier) else [last]
 
     @functools.lru_cache(2)  # noqa: B019
     def _for_model(self, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
@@ -148,5 +150,5 @@ def key_of(first: np.ndarray | int, middle: np.ndarray, last: np.ndarray) -> np.
     return first << 2 * BITS | middle << BITS | last
 
 
-def numbers_in(keys: np.ndarray) -> np.ndarray:
+def split_keys(keys: np.ndarray) -> np.ndarray:
     return np.stack([keys >> 2 * BITS, keys >> BITS & MOST_SYMBOLS, keys & MOST_SYMBOLS])

@@ -14,7 +14,7 @@ from gptlab.text.cursor import cursor_in
 
 
 class TypingBox(anywidget.AnyWidget):
-    """It takes the options of `next_words`. ipywidgets' own box does not give its cursor."""
+    """It takes `next_words`' options, except `count`. ipywidgets' Text hides its cursor."""
 
     _esm = Path(__file__).with_suffix(".js")
 

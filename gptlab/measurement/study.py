@@ -67,7 +67,7 @@ class Study:
         return table.join(settings.drop(columns=table.columns, errors="ignore"))
 
     def save(self, path: files.AnyPath, *, overwrite: bool = False) -> Path:
-        """Write it as JSON, whole or not at all. It replaces a study whose runs are all in it."""
+        """Write it as JSON, whole or not at all. It refuses if a saved run would be lost."""
         path = files.absolute(path)
         earlier = {} if overwrite or files.is_empty(path) else _grown_from(path, self.runs)
         write_file(path, self.runs, earlier)
@@ -173,7 +173,9 @@ def _grown_from(path: Path, runs: Sequence[Run]) -> dict[str, Any]:
     try:
         saved = read_file(path).runs
     except GptlabError:
-        raise GptlabError(f"{path} exists already, and is not a study: {remedy}.") from None
+        raise GptlabError(
+            f"{path} exists already, and gptlab cannot read it as a study: {remedy}."
+        ) from None
     earlier = with_plans([*saved, *runs])[: len(saved)]  # a reading may have gained a plan
     kept = msgspec.convert(list(map(as_saved, runs)), list[Run])  # as they would be read back
     if lost := (_counted(earlier) - _counted(kept)).total():
@@ -205,7 +207,7 @@ def read_file(path: Path) -> StudyFile:
 
 
 def _with_plan_note(run: Run) -> Run:
-    """Earlier releases kept this in `note`, where it would stay after the reading found a plan."""
+    """Old files have `plan_note` in `note`, where it would stay once the reading has a plan."""
     note, start, reason = (run.note or "").partition("It has no plan: ")
     return replace(run, note=note.strip() or None, plan_note=start + reason) if start else run
 

@@ -196,7 +196,7 @@ def measure_package(
                     found["load_ms"] = next(phase.ms[-1] for phase in curve if phase.name == "load")
     run = Run(
         "measured",
-        package.request and package.request.without_module_code(),
+        package.request and package.request.without_module_data(),
         replace(label_of(package, layout), settings=measuring.settings),
         runtime=kind.name,
         length=length,

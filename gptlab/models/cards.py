@@ -12,7 +12,7 @@ CARD = "README.md"
 
 class Origin(NamedTuple):
     base_model: str
-    licence: str | None
+    licence: str | None  # from the checkpoint's own card. The base model's may differ
 
 
 def origin(checkpoint: Checkpoint) -> Origin:

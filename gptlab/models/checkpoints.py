@@ -19,8 +19,8 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)")
 ADAPTER = re.compile(r"adapter_(config\.json|model\.\w+)")
 SAMPLES = 4096  # of each file, for its digest
 SAMPLE_BYTES = 256
-TRAINING = files.read_table("models/checkpoints.toml")
-WEIGHT_FILES = TRAINING["weight_files"]
+KNOWN = files.read_table("models/checkpoints.toml")
+WEIGHT_FILES = KNOWN["weight_files"]
 SMALL_FILES = re.compile(  # the card, and what transformers reads beside the weights
     r"(config|generation_config|tokenizer\w*|special_tokens_map|added_tokens|vocab)\.json"
     r"|README\.md|merges\.txt|\w+\.model|chat_template\.\w+|additional_chat_templates/[^/]+"
@@ -101,14 +101,14 @@ class Checkpoint(Struct, frozen=True):
     def config(self) -> Config:
         names = os.listdir(self.folder) if self.folder and os.path.isdir(self.folder) else []
         if any(map(ADAPTER.fullmatch, names)):  # even beside its base weights
-            raise GptlabError(f"{self.folder} holds {TRAINING['adapter']}.")
+            raise GptlabError(f"{self.folder} holds {KNOWN['adapter']}.")
         if not (path := self.file("config.json")):
             self._refuse_if_recognised()
         return read_config(path or Path(self.source, "config.json"))
 
     def _refuse_if_recognised(self) -> None:
         """If the folder is some training tool's output, say how to make it a checkpoint."""
-        for pattern, what in TRAINING["folders"].items():
+        for pattern, what in KNOWN["folders"].items():
             if self.folder and any(Path(self.folder).glob(pattern)):
                 raise GptlabError(f"{self.folder} holds {what}.")
 
@@ -137,7 +137,7 @@ class Checkpoint(Struct, frozen=True):
         It reads only plain UTF-8, so JSON with a byte order mark, as Windows saves it, is copied.
         """
         paths = self.local_files() if self.folder else []
-        marked = [path for path in paths if path.suffix == ".json" and _is_marked(path)]
+        marked = [path for path in paths if path.suffix == ".json" and _has_byte_order_mark(path)]
 
         def write_plainly(folder: Path) -> None:
             for path in paths:
@@ -151,7 +151,7 @@ class Checkpoint(Struct, frozen=True):
         return str(self._with_small_files())
 
     def has_tokenizer(self) -> bool:
-        return any(map(self.file, TRAINING["tokenizer_files"]))
+        return any(map(self.file, KNOWN["tokenizer_files"]))
 
 
 def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
@@ -168,16 +168,16 @@ def locate(source: files.AnyPath) -> tuple[Config, Checkpoint | None]:
     return read_config(path), Checkpoint(source, revision=path.parent.name)
 
 
-def _is_marked(path: Path) -> bool:
+def _has_byte_order_mark(path: Path) -> bool:
     with path.open("rb") as file:
         return not file.read(1).isascii()
 
 
 @lru_cache(maxsize=64)
 def _digested(checkpoint: Checkpoint, fingerprint: object) -> Checkpoint:
-    """The files are read once, for as long as their sizes and times stay the same."""
+    """`fingerprint` is only a key for the cache, so the files are read again if they change."""
     weights = checkpoint.weight_files()
-    vocabulary = filter(None, map(checkpoint.file, [*TRAINING["tokenizer_files"], "merges.txt"]))
+    vocabulary = filter(None, map(checkpoint.file, [*KNOWN["tokenizer_files"], "merges.txt"]))
     digests = {"weights": _digest(weights), "vocabulary": _digest(vocabulary)}
     return structs.replace(checkpoint, digest=_sampled_digest(weights), **digests)
 

@@ -1,4 +1,4 @@
-"""SmolLM3 is Llama with no RoPE in some layers, which may have a sliding window."""
+"""SmolLM3 is Llama with no RoPE in some layers. Those layers may have a sliding window."""
 
 from typing import Any
 

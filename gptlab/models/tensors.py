@@ -14,17 +14,17 @@ from safetensors import safe_open
 from gptlab import cache, workers
 from gptlab.errors import GptlabError, refusing
 from gptlab.models import hub
-from gptlab.models.checkpoints import TRAINING, Checkpoint
+from gptlab.models.checkpoints import KNOWN, Checkpoint
 
 Readers = dict[str, Callable[[], Any]]  # by name. Each reads one tensor, when that is needed
 
-WRAPPERS = re.compile(TRAINING["wrappers"])
-HARMLESS = re.compile(TRAINING["harmless"])
-MISMATCH = "check that the two belong together"
+WRAPPERS = re.compile(KNOWN["wrappers"])
+HARMLESS = re.compile(KNOWN["harmless"])
+MISMATCH = "check that the config and the weights belong together"
 
 
 def shapes(checkpoint: Checkpoint) -> dict[str, list[int]]:
-    """Each tensor's shape, from the files' headers. A pickle has no header, and gives none."""
+    """Each tensor's shape, from the files' headers. A .bin file has none, so it is skipped."""
     if checkpoint.awaits_download():
         return hub.shapes(checkpoint.name, str(checkpoint.revision))
     found = {}
@@ -63,9 +63,9 @@ def used(checkpoint: Checkpoint, wanted: set[str]) -> Readers:
     for name, read in found.items():
         dtype = read().dtype
         if not dtype.is_floating_point or dtype.itemsize < 2:
-            raise GptlabError(f"{checkpoint.source} has {name} as {dtype}. {TRAINING['quantised']}")
+            raise GptlabError(f"{checkpoint.source} has {name} as {dtype}. {KNOWN['quantised']}")
     unused = [name for name in sorted(readers.keys() - wanted) if not HARMLESS.search(name)]
-    for pattern, reason in TRAINING["tensors"].items():
+    for pattern, reason in KNOWN["tensors"].items():
         for name in unused:
             if re.search(pattern, name):
                 raise GptlabError(
@@ -114,9 +114,10 @@ def _all(checkpoint: Checkpoint) -> Readers:
                 saved = torch.load(
                     path, map_location="cpu", weights_only=True, mmap=is_zipfile(path)
                 )
+                # `detach` is not called here, since a reader is a function.
                 readers |= {name: tensor.detach for name, tensor in saved.items()}
     return readers
 
 
 def _reading(path: Path) -> AbstractContextManager[None]:
-    return refusing(Exception, f"Cannot read the weights in {path}", "Download them again.")
+    return refusing(Exception, f"Cannot read the weights in {path}", "Download or save them again.")

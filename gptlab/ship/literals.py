@@ -28,6 +28,6 @@ def kotlin_name(name: str) -> str:
 
 
 def markdown(text: str) -> str:
-    """One line, with no markup. An underscore inside a word is none."""
+    """Join into one line, and escape markup. An underscore inside a word needs no escape."""
     line = " ".join(re.sub(r"[\x00-\x1f]", " ", text).split())
     return re.sub(r"[\\`*<\[\]|~&$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)

@@ -64,7 +64,7 @@ class Module(Struct, frozen=True, tag=True):
             stem = model.original_name
             data = model.save_to_buffer()
         else:  # a pickle names its classes but omits their code, so it cannot key a cache
-            return cls(type(model).__name__, specs, uuid.uuid4().hex, False, _pickled(model))
+            return cls(type(model).__name__, specs, uuid.uuid4().hex, data=_pickled(model))
         return cls(stem, specs, hashlib.sha256(data).hexdigest(), True, data)
 
     @property
@@ -73,7 +73,7 @@ class Module(Struct, frozen=True, tag=True):
 
     @property
     def parameters(self) -> int:
-        return len(self.data) // 4
+        return len(self.data) // 4  # an estimate, which assumes fp32
 
     def fingerprint(self) -> object:
         return self.stem, self.inputs, self.identity
@@ -176,7 +176,7 @@ class Request(Struct, frozen=True):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The options that `convert` must be given to make this request again."""
+        """The options that differ from the defaults, except `calibration`, which is a digest."""
         usual = structs.replace(DEFAULTS, graph="own", calibration=self.options.calibration)
         chosen = structs.asdict(self.options).items()
         return {name: value for name, value in chosen if value not in (None, getattr(usual, name))}
@@ -189,7 +189,7 @@ class Request(Struct, frozen=True):
         if isinstance(self.model, Model):
             self.model.require_match(self.model, f"The package for {self.shape}")
 
-    def without_module_code(self) -> "Request":
+    def without_module_data(self) -> "Request":
         """A study keeps what was asked for, and no weights."""
         if isinstance(self.model, Module):
             return structs.replace(self, model=structs.replace(self.model, data=b""))
@@ -198,6 +198,6 @@ class Request(Struct, frozen=True):
     def without_private_parts(self) -> "Request":
         """A package may be shipped, so it keeps no path of the user's and none of their text."""
         if not (checkpoint := self.model.checkpoint):
-            return self.without_module_code()
+            return self.without_module_data()
         model = self.language_model.replace(checkpoint=structs.replace(checkpoint, folder=None))
         return structs.replace(self, model=model, calibration_text=None)

@@ -23,7 +23,7 @@ def uncovered(saved: dict[str, Any]) -> str | None:
         return str(model["type"])
     kinds = [key for key in ("continuing_subword_prefix", "end_of_word_suffix") if model.get(key)]
     for step in _steps(saved["normalizer"]) + _steps(saved["pre_tokenizer"]):
-        kinds.append(step.get("behavior", step["type"]) if "pattern" in step else step["type"])
+        kinds.append(step["behavior"] if step["type"] == "Split" else step["type"])
     return next((kind for kind in kinds if kind not in STEPS), None)
 
 
@@ -55,9 +55,9 @@ def write(backend: Tokenizer, path: Path) -> None:
     }
     # Some added tokens are looked for in the raw text, and the others once it is normalized.
     normalize = backend.normalizer.normalize_str if backend.normalizer else str
-    for name, spell in (("raw", str), ("normalized", normalize)):
-        found = (token for token in added if token["normalized"] == (name == "normalized"))
-        tables |= string_table(name, sorted((spell(t["content"]).encode(), t["id"]) for t in found))
+    raw = [(t["content"].encode(), t["id"]) for t in added if not t["normalized"]]
+    normalized = [(normalize(t["content"]).encode(), t["id"]) for t in added if t["normalized"]]
+    tables |= string_table("raw", sorted(raw)) | string_table("normalized", sorted(normalized))
     path.write_bytes(save(tables))
 
 
@@ -66,7 +66,8 @@ def read(path: Path) -> Tokenizer:
     tables = load_file(path)
     rules = json.loads(tables["rules"].tobytes())
     names = [name for name, _ in read_strings(tables, "names")]
-    merges = tables["merges"][tables["merges"][:, 1].argsort(), 0].tolist()
+    packed_pairs, ranks, _ = tables["merges"].T
+    merges = packed_pairs[ranks.argsort()].tolist()
     pairs = [(names[pair >> 32], names[pair & 0xFFFF_FFFF]) for pair in merges]
     added: list[dict[str, Any]] = [
         {"id": token, "content": names[token], "normalized": name != "raw", "special": False}

@@ -137,6 +137,7 @@ def test_the_portable_runtime_and_a_short_run_change_nothing():
         ("shape,load peak,Crashed?\nrange 1-64,30,yes", "may fit"),
         ("shape,load peak,Crashes\nrange 1-64,30,3", "may fit"),
         ("shape,load peak,Crashed?\nrange 1-64,30,no", "fits"),
+        ("shape,load peak,Jetsam limit (MB)\nrange 1-64,30,77", "fits"),
         ("shape,load peak,note\nrange 1-64,30,no crash or kill", "fits"),
         ("shape,load peak,note\nrange 1-64,30,It didn't crash", "fits"),
         ("shape,load peak\nrange 1-64,killed", "may fit"),

@@ -29,7 +29,7 @@ CAUSES = (
     "Symbol not found",
     "Reason",
 )
-DETAILS = re.compile(r"Application Specific Information:[ \t]*+\n((?:.+\n){1,5})")
+DETAILS = re.compile(r"Application Specific Information:[ \t]*+\n((?:.+(?:\n|\Z)){1,5})")
 CRASHED_THREAD = re.compile(r"Thread \d{1,5} Crashed:.*")
 EXCEPTION_BACKTRACE = re.compile(r"Last Exception Backtrace:|Application Specific Backtrace \d:")
 IMAGE = re.compile(
@@ -64,6 +64,7 @@ def summary(report: CrashReport) -> list[Record]:
 def read_crash_text(text: str) -> CrashReport | None:
     if "Exception Type:" not in text:
         return None
+    # Reversed, so that the first of a repeated field wins.
     fields = {name: value.strip() for name, value in reversed(FIELD.findall(text))}
     if not fields.get("Exception Type", "").startswith(("EXC_", "SIG", "0")):
         return None

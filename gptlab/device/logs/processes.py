@@ -86,7 +86,7 @@ class Processes:
         """The name that the process already has, or else this one."""
         known = self.by_spelling.get(name.casefold())
         same_pid = self.by_pid.get(pid or "")
-        if not known and same_pid and same_pid.endswith(name):  # Linux keeps a name's last 15
+        if not known and same_pid and same_pid.endswith(name):  # Android may keep 15 letters
             known = same_pid
         if not known and "." in name and not self._is_android:  # a bundle id
             known = same_pid or (None if is_system(name) else self.by_spelling.get(_short(name)))
@@ -134,7 +134,7 @@ class Processes:
         return max(names, key=lambda name: ranks[name], default=None)
 
     def _running_models(self) -> set[str | None]:
-        """A package's name does not count, since any process may log it."""
+        """The processes that mention a runtime or a model file. An id like org.pytorch is ignored."""
         lower = self._lines.text.encode("ascii", "replace").decode().lower()  # of the same length
         words = [rf"{word}(?<![a-z]\.{word})" for word in RUNTIMES]
         found = (self._lines.search(sign, within=lower) for sign in [*words, *MODEL_FILES])

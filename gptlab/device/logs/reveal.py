@@ -39,6 +39,7 @@ RUN_AGAIN = (
 )
 RUN_ATOS = (
     "To name the stack frames, run these on a Mac, beside the dSYM files of the same build. "
+    "./Symbols is in the device's folder under ~/Library/Developer/Xcode/iOS DeviceSupport. "
     "Where one says LOAD_ADDRESS, take it from a crash report or the debugger's `image list`."
 )
 NOTHING = "There is nothing to reveal: Android does not hide values in its log."
@@ -51,7 +52,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Reveal:
-    """It is empty for an Android log."""
+    """The steps and files that show `<private>` values. An Android log has none."""
 
     info_plist: str = ""  # the entry for the app's Info.plist
     profile: str = ""  # for a Mac, to save as NAME.mobileconfig

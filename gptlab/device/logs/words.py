@@ -101,7 +101,7 @@ def private_values(count: int, frames: list[StackFrame], platform: str | None) -
     )
     if platform != "macOS":
         message += " A plist in the Mac's /Library/Preferences/Logging does nothing for an iPhone."
-    remedy = "Follow the steps of the log's reveal(), and the next log will show most of them."
+    remedy = "Call .reveal() on this log and follow its steps, to see most of them next time."
     return Finding("private-values", message, remedy, "developer.apple.com/forums/thread/705810")
 
 
@@ -130,7 +130,9 @@ def _report(report: CrashReport) -> list[str]:
     frames = report.exception_frames or report.frames
     if not frames:
         return [*sentences, "The faulting thread's frames are missing, or the report is cut short."]
-    own = [frame for frame in frames if frame.binary == report.process or ".app/" in frame.path]
+    own = [
+        frame for frame in frames if (frame.binary or "") == report.process or ".app/" in frame.path
+    ]
     if own:
         sentences.append(f"The app's first frame is {_frame(own[0])}.")
     stack = "exception's backtrace" if report.exception_frames else "faulting thread"

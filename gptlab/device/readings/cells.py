@@ -106,7 +106,7 @@ def quantity(cell: Cell, heading_unit: str | None, mark: str | None) -> tuple[fl
     digits = re.sub("[ '’]", "", found["digits"])
     mark = "." if cell.number_format else decimal_mark(cell) or mark
     if not mark and FRACTION_OR_THOUSANDS.fullmatch(digits):
-        raise cell.refuse("could be a fraction or thousands: remove the separator, or add a digit.")
+        raise cell.refuse("could be a fraction or thousands: write it like 1234, or like 1.2340.")
     mark = mark or "."
     group = OTHER_MARK[mark]
     whole_part = rf"\d+|\d{{1,3}}([{group}]\d{{3}})+|(?=[{mark}]\d)"
@@ -148,7 +148,8 @@ def read_heading(text: str) -> Heading | None:
     text = fold(re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", text))  # splits peakMemory, but not MiB
     words = re.findall(r"[^\W_]+|%", text)
     has_unit = len(words) > 1 and words[-1] in UNITS
-    if heading := _match(words[:-1], words[-1]) if has_unit else _match(words, None):
+    heading = _match(words[:-1], words[-1]) if has_unit else _match(words, None)
+    if heading:
         return heading
     # One last word in brackets is a unit that we do not know, unless it names a statistic.
     if re.search(r"[(\[]([^\W\d_]+|%)[)\]]$", text) and words[-1] not in STATISTICS:

@@ -159,6 +159,7 @@ class ReadingsTable:
     """One header and the rows under it. `above` holds the sheet's rows before any header."""
 
     def __init__(self, rows: list[SheetRow], above: list[SheetRow], mark: str | None) -> None:
+        # This drops rows that only draw a line, as Markdown's "---" does.
         self.header, *body = [row for row in rows if "".join(row.texts.values()).strip("-:=+ ")]
         units = body[0].texts if body and _is_units_row(body[0]) else {}
         body = [row for row in body if row.texts != units]
@@ -173,7 +174,7 @@ class ReadingsTable:
         self.unread_rows = [_describe(row, "above the header") for row in above if row.has_number]
         self.rows: list[Values] = []
         for row in body:
-            if reason := self._why_not_data(row) or self._add(row):
+            if reason := self._why_not_data(row) or self._add_or_say_why_not(row):
                 self.unread_rows.append(_describe(row, reason))
 
     def heading(self, field: str) -> str:
@@ -207,7 +208,7 @@ class ReadingsTable:
             return "a summary"
         return None
 
-    def _add(self, row: SheetRow) -> str | None:
+    def _add_or_say_why_not(self, row: SheetRow) -> str | None:
         """Add the row's values, or return the reason for leaving the row out."""
         values: Values = {}
         for column, cell in row.cells.items():
@@ -236,12 +237,13 @@ class ReadingsTable:
 
     def _tells_of_failure(self, cell: Cell, heading: Heading | None) -> bool:
         """Whether a cell says "killed" or the like, or says "yes" under "Crashed?"."""
-        if cell.text[0].isdigit() and heading and heading.dimension:
+        title = self.header.texts.get(cell.column, "")
+        is_figure = (heading and heading.dimension) or "limit" in title.lower()  # "Jetsam limit"
+        if cell.text[0].isdigit() and is_figure:
             return False
         if heading and not heading.dimension and heading.field != "note":
             return False
-        title = self.header.cells.get(cell.column)
-        text = title.text if title and YES.fullmatch(cell.text) else cell.text
+        text = title if YES.fullmatch(cell.text) else cell.text
         return bool(FAILURE.search(DENIAL.sub("", text[:500])))
 
     def _value(self, cell: Cell, heading: Heading) -> str | float:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-# On macOS 27 it would use the system's framework, whose figures are not the interpreter's.
+# Use the library's own interpreter. On macOS 27 it would use the system's Core AI instead.
 os.environ["USE_LOCAL_COREAI"] = "1"
 from coreai import authoring, runtime  # noqa: F401
 

@@ -1,7 +1,6 @@
 """Apple's runtime, through coremltools. macOS only, and not yet run on a Mac."""
 
 import logging
-from collections import deque
 from pathlib import Path
 
 from gptlab.errors import refusing
@@ -14,7 +13,7 @@ import coremltools as ct  # noqa: E402
 
 # Core ML may release an input a second after the call, without the GIL. If that were the last
 # reference, Python would crash. These are kept until exit.
-_inputs: deque[Arrays] = deque()
+_inputs: list[Arrays] = []
 
 
 class NativeRuntime(Runtime):

@@ -46,14 +46,13 @@ def cache_bytes(request: Request | None) -> int:
 
 def with_embedding(need: Need, request: Request | None) -> Need:
     """The embedding is read from the file. If it is the head too, XNNPACK packs a copy of it."""
-    size, is_tied = 0, False
+    size = 0
     if request and request.is_language_model:
         decoder, options = request.language_model.decoder, request.options
         scheme = schemes.scheme_of(decoder, Part("embedding"), options)
         size = scheme.stored_bytes(options) if scheme.kind else 4 * math.prod(scheme.shape)
-        is_tied = decoder.tied_head
-    if is_tied:
-        return replace(need, expanded_weights=need.weights + size)
+        if decoder.tied_head:
+            return replace(need, expanded_weights=need.weights + size)
     return replace(need, expanded_weights=need.weights, looked_up=size)
 
 
@@ -189,7 +188,7 @@ class ExecuTorch(Format):
         return replace(layout, functions=functions, row=None, pads=False)
 
     def choices(self, length: int) -> list[Choice]:
-        """Start from 8 bits, which lose almost nothing. The only wider choice is 32."""
+        """Start from 8 bits, which lose almost nothing. The only wider choice is fp32."""
         (cached,) = super().choices(length)
         return [Choice(cached.shape, cached.options | {"weights": "int8"})]
 
@@ -210,7 +209,7 @@ class ExecuTorch(Format):
 
 
 def _partial_block(request: Request) -> str | None:
-    """The size that rules out 4 bits, if there is one."""
+    """What 4 bits need and this model lacks, worded to follow "XNNPACK needs"."""
     decoder = request.language_model.decoder
     inputs = {"query": "n_embd", "output": "n_head × head_dim", "down": "n_inner"}
     for role, name in inputs.items():

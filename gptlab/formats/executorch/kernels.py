@@ -17,7 +17,7 @@ INTEGER = "integer"  # the dtype of a plain number that is known only at run tim
 
 @dataclass(frozen=True)
 class Matrix(Tensor):
-    """A compressed weight. At 4 bits, a byte holds two codes plus 8, the even column's low."""
+    """A compressed weight. At 4 bits, each code is stored plus 8, two to a byte, low one first."""
 
     codes: Tensor
     scales: Tensor  # one for each row at 8 bits, or for each block at 4
@@ -198,7 +198,7 @@ class Kernels:
         ]
 
     def slice_by_index(self, x: Tensor, begin: list[int], end: list[int]) -> Tensor:
-        """Of whole rows."""
+        """It slices only the first axis."""
         shape = SHAPES["slice_by_index"](x, begin, end)
         return self.call("aten::slice_copy.Tensor_out", shape, x.dtype, x, 0, begin[0], end[0], 1)
 

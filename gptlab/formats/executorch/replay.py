@@ -28,20 +28,21 @@ Parts = tuple[Part, ...]  # the matrices that share an input
 def rounding_errors(x: Tensor) -> Tensor:
     """XNNPACK spreads 256 levels over the range of each row, with one of them at zero.
 
-    The steps are its own, since a row of 4-bit embeddings often lies exactly between two levels.
+    Keep XNNPACK's order of operations: 4-bit embeddings often lie exactly between two levels.
     """
     low = x.amin(-1, keepdim=True).clamp(max=0)
     high = x.amax(-1, keepdim=True).clamp(min=0)
-    levels = torch.where(high > low, torch.tensor(255.0) / (high - low), 1)
-    lowest, highest = low * levels, high * levels
+    scale = torch.where(high > low, torch.tensor(255.0) / (high - low), 1)
+    lowest, highest = low * scale, high * scale
+    # XNNPACK tests (lowest - 128) + (highest + 127) > 0.
     zero = torch.where(lowest + highest > 1, -128 - lowest, 127 - highest).round()
-    return (x * levels).round().clamp(-128 - zero, 127 - zero) / levels - x
+    return (x * scale).round().clamp(-128 - zero, 127 - zero) / scale - x
 
 
 class Replay(Runtime):
     """Runs the `real` program and its copy together, and pairs each call's logits with PyTorch's.
 
-    The `matrices` are without the vectors that the graph applies around them.
+    The `matrices` hold only codes and scales, and not the vectors applied before and after.
     """
 
     def __init__(

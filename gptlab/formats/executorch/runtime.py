@@ -16,7 +16,7 @@ from gptlab.spec import Arrays
 
 class ExecuTorchRuntime(Runtime):
     def __init__(self, loader: Loader) -> None:
-        with redirect_stderr(io.StringIO()):  # as its threads start, it logs its look at the cores
+        with redirect_stderr(io.StringIO()):  # start its threads, and hide what they log
             portable_lib._threadpool_get_thread_count()
         self.path = loader.package.path
         self.layout = loader.layout
@@ -33,7 +33,7 @@ class ExecuTorchRuntime(Runtime):
 
     def predict(self, function: str, inputs: Arrays) -> Arrays:
         path = self.path
-        if path.exists() and path.stat().st_size < self.size:  # it may be mapped
+        if path.exists() and path.stat().st_size < self.size:  # a mapped file would crash
             raise GptlabError(f"{path} was cut short after loading: restore it, and load again.")
         with refusing(RuntimeError, "ExecuTorch failed to predict"):
             results = self.methods[function].execute(list(map(torch.from_numpy, inputs.values())))

@@ -53,7 +53,7 @@ class Actions:
         return [run for run in made if not package.differences(run.identity)]
 
     def evidence(self, *packages: Identity) -> list[Run]:
-        """The runs, and the post's readings of any of their packages, or of these others."""
+        """The kept runs, and the bundled iPhone readings that match them or `packages`."""
         known = [*packages, *(run.identity for run in self.kept.runs if run.request)]
         posts = [
             reading
@@ -119,7 +119,9 @@ class Actions:
         )
         if source:
             return f"Kept your text's tokens. {done}"
-        return f"Kept the commonest tokens. {done} To keep your own text's, name it under More."
+        return (
+            f"Kept the commonest tokens. {done} To keep your own words, set Your text under More."
+        )
 
     # What takes time.
 
@@ -189,7 +191,7 @@ class Actions:
             if form.edits != edits:
                 return "The controls have changed since: press Suggest again."
             if not advice.choice:
-                return "No better package was found for this model and length."
+                return "No package fits: try a larger budget, a shorter length or a smaller model."
             form.adopt(advice.choice.request)
             self._forms_run([form.shape])()
             reason = advice.reason(advice.choice)
@@ -219,7 +221,7 @@ class Actions:
             self.kept.remove(earlier)
             self.kept.add_all(readings)
             undo = (
-                " They replace the earlier ones from that file. Undo brings those back."
+                " They replace those from a file of the same name. Undo brings those back."
                 if earlier
                 else ""
             )

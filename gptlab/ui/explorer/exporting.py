@@ -15,7 +15,7 @@ from gptlab.ui.display import NOTHING, Bundle, block, private
 
 
 def write_folder(request: Request, folder: Path, budget: Budget, evidence: Study) -> str:
-    """Return any warnings, which a thread could not show where the user is looking."""
+    """Convert and export. Return the export's warnings, for the explorer's status line."""
     workers.stage(f"Converting {request.shape}")
     package = convert(request.model, request.shape, **request.arguments)
     with warnings.catch_warnings(record=True) as caught:
@@ -25,8 +25,7 @@ def write_folder(request: Request, folder: Path, budget: Budget, evidence: Study
 
 
 def folder_code(request: Request, folder: str, budget: Budget) -> str:
-    options = _options(budget)
-    exporting = call("package.export", [literal(folder), "study=explorer.study"], options)
+    exporting = call("package.export", [literal(folder), "study=explorer.study"], _options(budget))
     return _script(request, f"package = {converting(request)}", exporting)
 
 

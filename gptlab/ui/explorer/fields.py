@@ -82,7 +82,7 @@ def make_fields() -> dict[str, Any]:
         "runtime": menu("Format", "The file's format, and what measures it here", RUNNABLE),
         "graph": menu(
             "Graph",
-            "Traced is what a plain coremltools script makes",
+            "How the model is built. Traced matches a plain coremltools script",
             {"": "gptlab's own", "traced": "Traced"},
         ),
         "print_shapes": menu("Debugging", "TorchScript prints its shapes", SWITCH),

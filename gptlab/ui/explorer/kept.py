@@ -30,7 +30,7 @@ class Kept:
             self.runs = _numbered(saved.runs, [])
             self.removed = saved.removed
             self.form = saved.form or {}
-        elif self.path:  # the user has deleted it
+        elif self.path:  # deleting the file is how a user forgets removed runs
             self.removed = []
 
     @contextmanager
@@ -60,7 +60,8 @@ class Kept:
 
     def remove(self, unwanted: Sequence[Run]) -> None:
         with self.changing():
-            if gone := [run for run in self.runs if run in unwanted]:
+            numbers = {run.number for run in unwanted}  # a run with a NaN does not equal its copy
+            if gone := [run for run in self.runs if run.number in numbers]:
                 self.removed.append(gone)
                 self.runs = [run for run in self.runs if run not in gone]
 
@@ -74,7 +75,7 @@ class Kept:
 
 
 def _repeats(run: Run, earlier: Run) -> bool:
-    """Two readings of one package may differ, and then both count."""
+    """Whether `run` duplicates `earlier`. A reading from a device must match in every figure."""
     if run.source == "reported":
         return replace(run, number=earlier.number) == earlier
     fields = ("source", "runtime", "length", "prompt", "digest")

@@ -36,7 +36,7 @@ def plot(view: LogitsView, name: str) -> Figure:
     made.update_xaxes(exponentformat="e", nticks=3)
     made.update_yaxes(type="category", showgrid=False, zeroline=False, autorange="reversed")
 
-    # These are the last token's, where the slider starts.
+    # The loop above ends on the last token, which is where the slider starts.
     made.add_bar(x=probabilities, y=labels, orientation="h", marker_color=BLUE, hoverinfo="y")
 
     made.add_heatmap(

@@ -33,7 +33,7 @@ REPORT = "github.com/john-rocky/CoreML-LLM/blob/main/docs/DECODE_STATE_LAYOUTS.m
 
 TIME_IT = 'On a device, compare the speed of compute_units="CPU_AND_NE" and "CPU_AND_GPU".'
 
-MAJOR = Rules()  # these are known to matter, so `advise` names them. The first matters most
+MAJOR = Rules()  # these are likely to matter, so `advise` names them. The first matters most
 MINOR = Rules()  # these matter only on old chips, or have been seen not to matter
 
 
@@ -83,7 +83,7 @@ def large_weights(function: Function) -> Messages:
     if (size := sum(stored.values())) > MAX_WEIGHT_BYTES:
         yield (
             f"The weights take {megabytes(size)}. The Neural Engine is likely to refuse a package "
-            "of over 1 to 1.4 GB. One developer reports this."
+            "this large. One developer reports a limit of 1 to 1.4 GB."
         )
 
 
@@ -169,7 +169,7 @@ def long_argmaxes(function: Function) -> Messages:
 @MAJOR.of_function(
     "ane-offset-slice",
     Remedy(
-        "Check with gl.trace that its values stay smaller, or slice another axis.",
+        "Check with gl.trace that its values stay under 4,094, or slice another axis.",
         for_model="Leave graph unset: gptlab's own graph has no such slice.",
     ),
     OPS,
@@ -184,7 +184,7 @@ def offset_slices(function: Function) -> Messages:
             is_last_axis = _setting(function, op, "axis") in ([-1], [len(x.shape or ()) - 1])
             has_offset = is_last_axis and not used.isdisjoint(op.writes[1:])
         else:
-            is_from_start = any(_setting(function, op, "begin_mask")[-1:])
+            is_from_start = any(_setting(function, op, "begin_mask")[-1:])  # on the last axis
             has_offset = not is_from_start and any(_setting(function, op, "begin")[-1:])
         if has_offset and x.dtype == "float16":
             yield (

@@ -89,7 +89,7 @@ class Window:
         extra = []
         for size, span, stride, before, after in axes:
             reach = size + before + after - span
-            start = math.ceil(reach / stride) * stride
+            start = math.ceil(reach / stride) * stride  # of the last window, in ceil_mode
             is_in_margin = before + after > 0 and start >= size + before
             extra += [0, start - reach if self.ceil_mode and not is_in_margin else 0]
         x = pad(pad(wide(x), margins, constant_val=margin), extra, constant_val=overhang)
@@ -145,7 +145,7 @@ def upsample_bilinear(
     align_corners: bool = True,
     half_pixel_centers: bool | None = None,
 ) -> Tensor:
-    if half_pixel_centers == align_corners and not x.is_meta:
+    if half_pixel_centers == align_corners and not x.is_meta:  # a plan needs only the shape
         raise ValueError("half_pixel_centers is supported only as the opposite of align_corners")
     size = _scaled(x, scale_factor_height, scale_factor_width)
     return _resized(x, size, "bilinear", align_corners)

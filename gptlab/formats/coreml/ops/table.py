@@ -41,7 +41,7 @@ _BY_NAME = dict.fromkeys(_TENSOR_NAMES, Tensor) | {"values": list[Tensor]}
 
 
 def op(function: F, name: str = "") -> F:
-    """Add an op. One that ends in `**window: Annotated[Any, Window]` takes `Window`'s fields."""
+    """Add an op. `**window: Annotated[Any, Window]` makes `Window`'s fields its parameters."""
     annotations: dict[str, Any] = {}
     for key, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -60,7 +60,7 @@ def short_ops(**kernels: Kernel) -> None:
         op(kernel, name)
 
 
-def _binder(annotation: Any, shapes_only: bool = False) -> Callable[..., Any]:
+def _binder(annotation: Any, shapes_only: bool) -> Callable[..., Any]:
     """The function that turns an operand's values into what the annotation asks for."""
     tensor = _shape_only if shapes_only else _tensor
     if annotation == list[Tensor]:
@@ -81,7 +81,7 @@ def _shape_only(value: Weight) -> Tensor:
 
 def _plain(value: Any) -> Any:
     if getattr(value, "is_meta", False):
-        raise ValueError("its shape depends on the input's values, so trace it instead")
+        raise ValueError("its shape depends on the input's values, so use gl.trace instead")
     return value if isinstance(value, str) else _tensor(value).tolist()
 
 
@@ -158,6 +158,6 @@ def pick(parameter: str, value: str, choices: Mapping[str, T]) -> T:
 
 def affordable(shape: Sequence[int]) -> Sequence[int]:
     """Refuse a huge shape. Some ops take their size from a value, which a bad input can set."""
-    if 8 * math.prod(shape) > workers.memory():
+    if 8 * math.prod(shape) > workers.memory():  # 8 bytes each, as in int64
         raise ValueError(f"a tensor of shape {list(shape)} is too large for this machine")
     return shape
