@@ -180,7 +180,7 @@ def trim(cap: int) -> None:
 
 
 def _trim_if_due(size: int, cap: int) -> None:
-    """Trim when first writing, and then after each fiftieth of the cap: a scan is not free."""
+    """Trim on the first write, then each time 2% of the cap is written, as a scan is slow."""
     _unscanned[root()] = _unscanned.get(root(), cap) + size
     if _unscanned[root()] > cap // 50:
         _unscanned[root()] = 0

@@ -54,7 +54,7 @@ def make_parser() -> ArgumentParser:
         "--budget-mb",
         help=(
             "the app's memory limit, or a name such as keyboard (default: "
-            "the one that the folder was exported for)"
+            "an exported folder's own). With no budget, there is no verdict to fail"
         ),
     )
     add("--app-mb", type=float, help="how much of the budget your own code takes")
@@ -132,7 +132,7 @@ def report(options: Namespace) -> None:
 
 
 def check(options: Namespace) -> int:
-    """Say whether packages fit a memory budget. The exit status is 1 if any of them does not."""
+    """Say whether packages fit a memory budget. Exit with 1 if a verdict is worse than --accept."""
     import gptlab as gl
     from gptlab.fit.check import Unset
     from gptlab.formats.coreml.audit import neural_engine, rules

@@ -1,4 +1,4 @@
-"""gptlab's one exception, the findings of an audit or a log, and checks of arguments."""
+"""The exception that users catch, the findings of an audit or a log, and checks of arguments."""
 
 import math
 import os

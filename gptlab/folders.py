@@ -148,8 +148,8 @@ def _items(folder: Path) -> Iterator[Path]:
 def digest(path: Path) -> str:
     """A hash of the contents of a file, or of a package's files in the order of their names.
 
-    It ignores the switch that users set in `Package.swift`, and two files that opening a package
-    writes.
+    It ignores the switch that users set in `Package.swift`. It also ignores `Manifest.json` and
+    `.DS_Store`, which may be written when a package is only opened.
     """
     if path.suffix == ".swift" and path.is_file():
         return hashlib.sha256(SWITCH.sub(b"", path.read_bytes())).hexdigest()

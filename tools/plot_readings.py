@@ -1,6 +1,7 @@
 """Draw docs/readings.png: each published reading against the high end of its class."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -13,10 +14,13 @@ PICTURE = Path(__file__).parent.parent / "docs/readings.png"
 
 
 def main() -> None:
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from published_support import high_mb
+
     rows = pd.DataFrame(
         {
             "reported, MB": each.mb,
-            "high end, MB": each.high_mb,
+            "high end, MB": high_mb(each),
             "class": each.package_class.title,
             "reading": ("iPhone" if each.is_from_phone else "Mac")
             if each.is_usable

@@ -1,8 +1,9 @@
-"""What a model's activations show to matter. This runs in a worker.
+"""Measure how much a rounding error in each weight would change the output. This runs in a worker.
 
-Each token counts by the squared gradient that reaches it, for next tokens drawn from the model
-itself. So an error's cost comes out in nats of divergence, and an attention sink, whose
-activations are huge, counts for no more than it changes.
+A matrix's hessian is the mean of x·xᵀ over its inputs x, as in GPTQ. In the layers, each token is
+weighted by the squared gradient of the loss, for next tokens sampled from the model itself. So an
+error's cost is in nats of KL divergence, and a token with huge activations but little effect (an
+attention sink) does not dominate.
 """
 
 import math
@@ -17,8 +18,8 @@ from gptlab.errors import GptlabError
 from gptlab.models import Model, Part
 from gptlab.text import prompts
 
-WINDOWS = 32  # of the text that is calibrated on
-LENGTH = 128  # of each
+WINDOWS = 32  # passages of text to calibrate on
+LENGTH = 128  # tokens in each
 LEAST_TOKENS = 128
 COMMON_TOKENS = 4000  # the low ids, from which a sampled window starts
 
@@ -94,7 +95,7 @@ class Statistics:
     def of(self, part: Part) -> tuple[Tensor, Tensor]:
         """A matrix's hessian, and the weight of each row in the loss."""
         rows = self.model.decoder.shape(part)[0]
-        if part.layer is None:  # a row of these matters as often as its token occurs
+        if part.layer is None:  # the embedding or the head, whose rows all count equally
             roles = ("embedding", "head") if self.model.decoder.tied_head else (part.role,)
             hessian = torch.stack([self.hessians[role] for role in roles]).sum(0)
             return hessian / self.tokens, torch.full((rows,), 1 / rows)

@@ -84,7 +84,7 @@ class Advice:
     lexicon: Lexicon | None = None
     remark: str = ""  # on the best package
     least: dict[str, float | None] = field(default_factory=dict)  # the budget for each verdict
-    changes: dict[str, Any] = field(default_factory=dict)  # each would make something fit
+    changes: dict[str, Any] = field(default_factory=dict)  # arguments that would make it fit
 
     @property
     def choice(self) -> Candidate | None:
@@ -152,7 +152,7 @@ class Advice:
             found.append(f"The conversion that needs least is {leanest}. {words.need(leanest.fit)}")
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
             found.append('To try a package that may fit, pass accept="may fit".')
-        if any(run.error for run in self.study.runs):  # a report shows this, and errors hold paths
+        if any(run.error for run in self.study.runs):  # not quoted: errors hold private paths
             found.append("A candidate failed: the advice's table() has the reason.")
         return found
 
@@ -161,7 +161,7 @@ class Advice:
         if candidate.fit.verdict == DOES_NOT_FIT:
             return "It is over the budget."
         if not candidate.run:
-            return "It was not converted, because it could not be the best."
+            return "It was not converted, because its plan shows that it could not be the best."
         if candidate.run.error:
             return candidate.run.error
         if candidate is not choice:

@@ -57,7 +57,7 @@ class Budget:
 
     @property
     def own_app_mb(self) -> float | None:
-        """The app's share, unless it is the one that the budget brings."""
+        """The app's share, or `None` if that is the default for this budget."""
         return None if self.app_mb == Budget.of(self.asked).app_mb else self.app_mb
 
     def limit(self, ios: int | None = None) -> Limit | None:
@@ -68,6 +68,7 @@ class Budget:
         return next(limit for limit in named if ios is None or limit.from_ios <= ios)
 
     def rules_out(self, format: Format) -> bool:
+        """An Android budget rules out Apple's formats. An iPhone's rules out none."""
         limit = self.limit()
         return bool(limit and limit.platform == "Android" and format.platform != "Android")
 
@@ -81,7 +82,7 @@ class Budget:
             raise GptlabError(f"compute_units is for Core ML, not {format.title}: leave it unset.")
         if self.lexicon_bytes and not format.has_swift:
             raise GptlabError(
-                f"Next words are for iOS alone, on Core ML, and this is for {format.title}: "
+                f"Next words are for iOS alone. A lexicon needs Core ML, not {format.title}: "
                 "leave lexicon= unset."
             )
 

@@ -70,7 +70,7 @@ def explain(subject: Subject, runs: Sequence[Run], budget: Budget) -> Verdict:
 class Unset:
     """No budget was given. An exported folder then uses the one that it was exported for."""
 
-    has_usual: bool  # whether anything else gets its platform's usual budget, or none
+    has_usual: bool  # with no recorded budget: whether to use the platform's usual one, or none
 
 
 USUAL = Unset(has_usual=True)

@@ -34,7 +34,10 @@ class PackageClass:
     activations: int  # and how many times the planned activations do
 
     def terms(self, need: Need, compute_units: str, is_far_larger: bool) -> dict[str, float]:
-        """The bytes that add up to the high end. A far larger model counts all its weights."""
+        """The bytes that add up to the high end.
+
+        If a model is far larger than any that was measured, its weights count at least once.
+        """
         share = self.weights_on_cpu if compute_units == CPU else self.weights
         return {
             "weights": need.expanded_weights * (max(share, 1) if is_far_larger else share),

@@ -24,9 +24,9 @@ RECORD = "gptlab.json"
 FOR_SWIFT = "Sources/TextPrediction/Tokenizer"
 LEXICON = f"{FOR_SWIFT}/lexicon.safetensors"
 SUFFIXES = [format.suffix for format in FORMATS.values()]
-EDITABLE = (".md", ".html", ".swift", ".kt")  # the verdict does not rest on these
+EDITABLE = (".md", ".html", ".swift", ".kt")  # the user may change these after the export
 NO_PLAN: dict[str, Any] = {"planned_weights": None, "planned_activations": None}
-OTHER = "other"  # stands for a sheet's own words
+OTHER = "other"  # replaces free text from a sheet of readings
 
 
 class Exported(msgspec.Struct):
@@ -36,7 +36,7 @@ class Exported(msgspec.Struct):
     lexicon_bytes: Annotated[int, msgspec.Meta(ge=0)] = 0
     runs: list[Run] = []  # the measurements and readings that the verdict rested on
     budget: float | str | None = None
-    app_mb: float | None = None  # if it is not what the budget brings
+    app_mb: float | None = None  # None if it is the budget's default
 
     def fields(self) -> dict[str, Any]:
         """As the file has them, with only the peak of each phase."""
@@ -124,14 +124,15 @@ def record_of(
         recorded = msgspec.convert(earlier.get("runs", []), list[Run])
     measured = (run for run in recorded if run.source == "measured")
     if all(run.identity.differences(subject.identity) for run in measured):
-        recorded = []
+        recorded = []  # the folder held another package
     fit = judge(subject, [*(run for run in recorded if run.source == "reported"), *runs], budget)
-    # This run has no figures. It tells the next export which package the readings are of.
+    # Runs are keyed by their JSON, to drop repeats. The first is no measurement: it only tells
+    # the next export which package the readings are of.
     kept = {b"": figures_of(Run("measured", subject.request, subject.label, need=subject.need))}
     for each in fit.evidence:
         is_reading = each.run.source == "reported"
         run = _without_private_text(each, subject) if is_reading else figures_of(each.run)
-        kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run  # once each
+        kept[msgspec.json.encode(replace(run, curve=[], **NO_PLAN))] = run
     return Exported(
         name,
         subject.tokenizer,

@@ -60,4 +60,5 @@ class Goal:
         return [replace(self, max_length=n) for n in LENGTHS if n < self.max_length]
 
     def with_fewer_tokens(self) -> list["Goal"]:
+        """The same goal with each smaller vocabulary."""
         return [replace(self, vocab_size=n) for n in VOCABULARIES if n < self.model.vocab_size]

@@ -63,14 +63,6 @@ class Published:
         return classify(self.recipe, self.compute_units)
 
     @property
-    def high_mb(self) -> float | None:
-        """The high end that gptlab would give this package, with its logits as its activations."""
-        if not self.package_class:
-            return None
-        need = Need(0, round(self.expanded_mb * MB), round(self.logits_mb * MB))
-        return sum(self.package_class.terms(need, self.compute_units, False).values()) / MB
-
-    @property
     def is_usable(self) -> bool:
         """Whether it is a footprint less its baseline, which is what a formula predicts."""
         return self.basis == "added"

@@ -36,7 +36,7 @@ ON_CPU = Step(
     "let configuration = MLModelConfiguration()\n"
     "configuration.computeUnits = .cpuOnly\n"
     "let model = try MLModel(contentsOf: url, configuration: configuration)",
-    "The Vime keyboard runs a flexible length on the CPU with no spike. "
+    "The Vime keyboard runs a flexible length on the CPU with no spike in memory. "
     "We infer that the spike comes from preparing the GPU or the Neural Engine.",
 )
 FOR_IOS_18 = Step(
@@ -50,8 +50,9 @@ IN_FP32 = Step(
     "Compute in 32 bits",
     CONVERT,
     "compute_precision=ct.precision.FLOAT32,",
-    "On a Mac's CPU, one model took 132 MB as a 16-bit package, and 19 MB as a 32-bit one. We "
-    "infer that the CPU widens 16-bit weights as it loads them. The file will be twice as large.",
+    "On a Mac's CPU, one model took 132 MB as a 16-bit package with six functions and a cache, "
+    "and 19 MB as a plain 32-bit one. We infer that the CPU widens 16-bit weights as it loads "
+    "them. The file will be twice as large.",
 )
 IN_BLOCKS = Step(
     "Leave its weights uncompressed, or give them 8 bits in blocks",
@@ -90,8 +91,9 @@ def _short_range(length: int) -> Step:
         "Declare a short range, with a small default",
         IN_SHAPE,
         f"shape=[ct.RangeDim(1, {length}, default={min(length, LARGEST_DEFAULT)})],",
-        "Core ML allocates for the default length at load, and the Vime keyboard's default is 16."
-        " Each token's logits take 4 bytes for each word of the vocabulary, so keep it short.",
+        "Core ML allocates for the default length at load, and the Vime keyboard's default is 16. "
+        "Each token's logits take 4 bytes for each word of the vocabulary, so keep the range "
+        "short.",
     )
 
 
@@ -100,6 +102,6 @@ def _fixed(length: int) -> Step:
         "Use a fixed shape, and pad shorter inputs on the right",
         IN_SHAPE,
         f"shape=[{length}],",
-        "One developer's small GPT-2 had no spike this way, on the default processors."
+        "One developer's small GPT-2 had no spike in memory this way, on the default processors."
         " It needs none of the other steps.",
     )

@@ -41,7 +41,7 @@ def phrase(setting: str, value: object) -> str | None:
 
 
 def how(request: Request) -> str:
-    """The shape, and each option that is not the usual."""
+    """The shape, and each option that is not the default."""
     options = [phrase(name, value) for name, value in request.arguments.items()]
     return ", ".join(filter(None, [str(request.shape or ""), *options]))
 
@@ -127,8 +127,8 @@ def next_step(fit: Fit, changes: list[Change], steps: Steps, are_listed: bool = 
         return f"Only a device can tell: {measure}, or choose a smaller model."
     if fit.has_readings and max(fit.parts, key=fit.parts.__getitem__) == "runtime":
         return "The device took far more than the model explains: try another shape or processor."
-    if fit.parts["activations"] > fit.parts["weights"]:
-        return "Most of that memory is for its inputs and outputs: make those smaller."
+    if fit.parts["activations"] + fit.parts["cache"] > fit.parts["weights"]:
+        return "Most of that memory is for its inputs, outputs or KV cache: make those smaller."
     return "The weights take most of the model's memory: choose a smaller model."
 
 
@@ -142,8 +142,8 @@ def _after_it_fits(fit: Fit) -> str:
         action = "Load it in your app with .cpuOnly" if fit.is_on_cpu else "Add it to your app"
     else:
         action = "Export it" if subject.is_converted else "Convert and export it"
-    unused = [each for each in fit.evidence if each.run.source == "reported"]
-    if gaps := fit.floors if fit.is_settled else unused:
+    readings = [each for each in fit.evidence if each.run.source == "reported"]
+    if gaps := fit.floors if fit.is_settled else readings:
         return f"{action}, but {lowered(gaps[0].doubt)}"
     if fit.is_settled:
         return f"{action}: a device has confirmed it."
@@ -169,7 +169,9 @@ def why(fit: Fit) -> list[str]:
     found = [*_readings(fit), *([] if fit.is_settled else _rule(fit))]
     found += [each.doubt for each in fit.evidence] + [floor.doubt for floor in fit.floors]
     if nearest := published.nearest(subject, fit.package_class):
-        found.append(f"The nearest published reading: {nearest}.")
+        found.append(
+            f"The nearest published reading, whose model or settings may differ: {nearest}."
+        )
     if budget.app_mb and budget.own_app_mb is None:
         found.append(
             f"Your own code is assumed to take {budget.app_mb:g} MB. "
@@ -188,20 +190,20 @@ def _readings(fit: Fit) -> Iterator[str]:
         if not run.model or (fit.compute_units and "compute_units" not in run.settings):
             yield (
                 "That reading does not name its model or its processors, "
-                "so gptlab assumes that they are these."
+                "so gptlab assumes this package's."
             )
         if fit.budget.app_mb:
             yield "If that figure includes your own code, set the app's share to 0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:
-    """Where the two figures come from, when no phone has measured this package."""
+    """Where the two figures come from, when no phone has measured this package in full."""
     need, package_class = fit.subject.need, fit.package_class
     if need.unknown:
         yield f"Its peak is unknown, since the plan leaves out {need.unknown}."
     elif not fit.compute_units:
         yield (
-            "Both figures are planned. The higher one counts the weights twice, because XNNPACK "
+            "The higher figure is planned. It counts the weights twice, because XNNPACK "
             "makes its own copy while the file may stay in memory. Published Android readings "
             "include the whole app, so this rule has only been checked against them, and not "
             "fitted to them."
@@ -209,8 +211,8 @@ def _rule(fit: Fit) -> Iterator[str]:
     elif not (package_class and (readings := published.support(package_class))):
         yield (
             "Its peak is unknown. Flexible shapes have spiked by over 200 MB at load. The only "
-            "kind known not to spike runs on the CPU alone, for iOS 18, in fp32, with a range of "
-            "up to 256 tokens and a default of up to 16."
+            "flexible kind known not to spike runs on the CPU alone, for iOS 18, in fp32, with a "
+            "range of up to 256 tokens and a default of up to 16."
         )
     else:
         teams = sorted({each.team for each in readings})
@@ -224,15 +226,17 @@ def _rule(fit: Fit) -> Iterator[str]:
         if fit.is_cpu_recipe:
             yield (
                 "The CPU recipe means iOS 18, fp32 arithmetic, and weights that are uncompressed "
-                "or in 8-bit blocks. With it, a short range has not spiked. iPhones counted only "
-                "a part of the weights, so the higher figure has that part, and three times the "
-                "activations."
+                "or in 8-bit blocks. With it, a short range of lengths has caused no spike in "
+                "memory. iPhones counted only a part of the weights, so the higher figure counts "
+                "that part, and three times the activations."
             )
             if fit.is_far_larger:
                 yield (
                     "This model is over twice as large as any in those readings, "
                     "so all its weights are counted, at 32 bits."
                 )
+    if any(_readings(fit)):  # then the lower figure is that reading
+        return
     if fit.is_on_cpu:
         yield (
             "The lower figure leaves out the weights. "
@@ -241,5 +245,5 @@ def _rule(fit: Fit) -> Iterator[str]:
     elif fit.compute_units:
         yield (
             "The lower figure includes the weights, "
-            "because iOS 27 counts them when the Neural Engine is used."
+            "because iOS may count them unless the CPU runs the model alone."
         )

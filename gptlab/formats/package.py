@@ -54,7 +54,10 @@ class Package:
         return ""
 
     def match_weights(self, model: Model | Module) -> "Match | None":
-        """Compare the stored weights with the model's. By default, those are rounded again."""
+        """Compare the stored weights with the model's.
+
+        This default cannot read them, so it rounds the model's as the conversion did.
+        """
         if not (self.request and self.request.options.weights and isinstance(model, Model)):
             return None
         from gptlab.formats import weights
@@ -86,7 +89,7 @@ class Package:
 
     @cached_property
     def request(self) -> Request | None:
-        """`convert` sets the whole request. A stamp has no paths, text or weights in it."""
+        """The stamp's request, which lacks paths, text and weights. `convert` sets a full one."""
         _, request = self.contents
         return request
 
@@ -97,7 +100,8 @@ class Package:
             model.require_match(self.request.language_model, self.path.name)
 
     def damaged(self) -> GptlabError:
-        files.read_bytes(self.path, limit_mb=8192)  # this names a missing file or an LFS pointer
+        if files.size_of(self.path) < files.MB:
+            files.read_bytes(self.path, limit_mb=1)  # this names a missing file or an LFS pointer
         return GptlabError(f"{self.path} is cut short or corrupt: copy or convert it again.")
 
     def save(self, folder: files.AnyPath, *, overwrite: bool = False) -> Path:
@@ -141,7 +145,7 @@ class Package:
         return f"<Package {self.path.name}, {files.megabytes(files.size_of(self.path))} on disk>"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A lock cannot go to another process, and a module's weights need not."""
+        """Leave out the cache's entry, which holds a lock, and a module's weights."""
         request = self.request and self.request.without_module_data()
         return vars(self) | {"entry": None, "request": request}
 
@@ -165,7 +169,7 @@ class Loader:
 
     @contextmanager
     def prepared(self) -> Iterator["Loader"]:
-        """Compile the package if the runtime needs that: in a worker, and to a new, cold path."""
+        """Compile the package if the runtime needs that. A new path makes the first load cold."""
         if not self.kind.is_native:
             yield self
             return

@@ -132,7 +132,7 @@ class WeightSizes:
         self.expanded: dict[str, int] = {}
 
     def matrix(self, part: Part) -> StoredMatrix:
-        """With "mixed" weights, every matrix is counted at 4 bits."""
+        """ "mixed" weights count at 4 bits here. `estimate_forward` adds those that get more."""
         tensor = self._count(f"{part}_weight", self.float, self.decoder.shape(part))
         scheme = schemes.scheme_of(self.decoder, part, self.options)
         if scheme.kind:
@@ -168,7 +168,7 @@ class Estimate(Planned):
     """The figures are for the function and length that need the most."""
 
     request: Request
-    parts: dict[str, int]  # bytes as stored: embedding, layers, cache, activations, logits
+    parts: dict[str, int]  # bytes: embedding (with the head), layers, cache, activations, logits
 
     def __repr__(self) -> str:
         # At the worst op, a few bytes of inputs may be all that is in memory beside the logits.
@@ -240,7 +240,7 @@ def estimate_forward(request: Request, layout: Layout, peak: Callable = _peak) -
 def _few_layers(decoder: Decoder) -> tuple[Decoder, list[int]]:
     """The first layer and one of each kind that follows, with how many layers each stands for.
 
-    The others only repeat their peaks.
+    Layers of one kind have the same weight sizes and the same peak, so one of each is enough.
     """
     special = (decoder.conv_layers | decoder.windowed_layers | decoder.unrotated_layers) - {0}
     later = Counter(map(decoder.kind, sorted(special)))

@@ -70,6 +70,7 @@ class Forward:
     def __call__(
         self, input_ids: Var, position: Var = None, row: Var = None, kv_cache: Var = None
     ) -> Var:
+        """With a cache, `position` is the first token's. Without, it picks the row of logits."""
         if kv_cache is None:
             return self.logits(input_ids, self.offsets(input_ids), wanted_row=position)
         self.cache = Cache(self.mb, kv_cache, position)
@@ -81,6 +82,7 @@ class Forward:
         mb, decoder, context = self.mb, self.decoder, self.request.context
         key_positions = self.weights.arange(context) if context else positions  # [L]
         attending = [layer for layer in range(decoder.n_layer) if layer not in decoder.conv_layers]
+        # One mask and one rotation serve all the windowed layers (True), and one the rest (False).
         masked = {layer in decoder.windowed_layers for layer in attending}
         masks = {each: self.mask(positions, key_positions, each) for each in sorted(masked)}
         rotating = set(attending) - decoder.unrotated_layers
@@ -261,7 +263,7 @@ class Forward:
 
     @property
     def branch_scale(self) -> float:
-        """A branch takes the stream's scale before its last projection, or else in its norm."""
+        """The factor before a branch's last projection. It is 1 if a norm after that scales it."""
         return 1.0 if self.decoder.norms_branches else self.decoder.residual_scale
 
     def read_stream(self, x: Var, norm: Part) -> Var:
@@ -332,7 +334,10 @@ class Forward:
 
     @property
     def rotates_key_bias_separately(self) -> bool:
-        """A layer with no RoPE then drops that bias, as softmax ignores what all keys share."""
+        """Whether `linear` leaves out the keys' bias, for `key_bias` to add after RoPE.
+
+        A layer with no RoPE never adds it, as softmax ignores what all keys share.
+        """
         decoder = self.decoder
         return "key" in decoder.biased and bool(decoder.rotary_dim) and not decoder.query_key_norm
 
@@ -370,7 +375,7 @@ class Forward:
         return mask if groups == 1 else self.mb.tile(x=mask, reps=[groups, 1])
 
     def stored_mask(self, positions: Var, windowed: bool) -> Var:
-        """The corner of a table, as in the graph that iPhones have been measured with."""
+        """Slice the mask from a stored table, as the graph that iPhones were measured with does."""
         mb, longest = self.mb, self.request.length
         ages = np.arange(longest)[:, None] - np.arange(longest)  # of each key, for each query
         is_seen = (ages >= 0) & (ages < (self.decoder.window if windowed else longest))

@@ -29,12 +29,12 @@ class Counting:
         self, text: Screened, dictionary: Dictionary | None, allowed: list[str], alphabet: Alphabet
     ) -> None:
         self.text = text
-        self.dictionary = dictionary
+        self.dictionary = dictionary or Dictionary({})
         self.alphabet = alphabet
         self.allowed = {alphabet.symbol(word): word for word in allowed}
         self.symbols = list(map(alphabet.symbol, text.forms))  # of each form
         is_end = np.array([form in SENTENCE_ENDS for form in text.forms])
-        self.is_opening = np.append(True, is_end[text.sequence[:-1]])  # for each of the sequence
+        self.is_opening = np.append(True, is_end[text.sequence[:-1]])  # whether it opens a sentence
 
     def table(self) -> WordTable:
         spelt = self._spellings(self._safe_symbols())
@@ -55,34 +55,37 @@ class Counting:
         return WordTable(spellings, unigrams, *phrases, self._capitalises(), self.alphabet)
 
     def _safe_symbols(self) -> set[str]:
-        """The symbols that may ship. Punctuation and compounds are held to the rule for phrases."""
-        dictionary = self.dictionary
+        """The symbols that may ship: those that are allowed, or that the dictionary knows.
+
+        Any other must be in `LEAST_MESSAGES` messages. If there is a dictionary, it must also be
+        punctuation, or known words joined by hyphens. Nothing with a digit ships.
+        """
         distinct, places = np.unique(np.array(self.symbols, object), return_inverse=True)
         spread = _messages_with(places[self.text.sequence], self.text.messages)
-        found = {START, *self.allowed, *(dictionary.commonest(COMMON_WORDS) if dictionary else ())}
+        found = {START, *self.allowed, *self.dictionary.commonest(COMMON_WORDS)}
         for symbol, messages in zip(distinct, spread, strict=True):
-            is_known = dictionary and dictionary.knows(symbol)
             is_habit = messages >= LEAST_MESSAGES and all(map(self._is_public, symbol.split("-")))
-            if is_known or is_habit:
+            if is_habit or self.dictionary.knows(symbol):
                 found.add(symbol)
         return {symbol for symbol in found if symbol and not DIGIT.search(symbol)}
 
     def _is_public(self, part: str) -> bool:
-        if not self.dictionary or not WORD.match(part):
+        if not self.dictionary.counts or not WORD.match(part):
             return True
         return part in self.allowed or self.dictionary.knows(part)
 
     def _spellings(self, symbols: set[str]) -> dict[str, str]:
         """Each symbol's usual form inside a sentence.
 
-        Odd capitals must be a habit: "monKey" may be a password, and "Close" a part of one name.
+        A form with odd capitals is kept only if it is in `LEAST_MESSAGES` messages: "monKey" may
+        be a password, and "Close" a part of someone's name.
         """
         forms, sequence = self.text.forms, self.text.sequence
         inside = np.bincount(sequence, ~self.is_opening)
         spread = _messages_with(sequence, self.text.messages)
         found = dict(zip(self.symbols, map(self.alphabet.lower, forms), strict=True))
-        found |= self.dictionary.spellings if self.dictionary else {}
-        everyday = set(self.dictionary.commonest(EVERYDAY_WORDS) if self.dictionary else ())
+        found |= self.dictionary.spellings
+        everyday = set(self.dictionary.commonest(EVERYDAY_WORDS))
         for place in np.argsort(inside, kind="stable"):
             form, symbol = forms[place], self.symbols[place]
             is_odd = symbol in everyday or any(map(str.isupper, form[1:]))
@@ -94,7 +97,7 @@ class Counting:
 
     def _unigrams(self, symbols: list[str], counts: np.ndarray) -> np.ndarray:
         """Each symbol's probability, from its count in the text and in the dictionary."""
-        usual = self.dictionary.counts if self.dictionary else {}
+        usual = self.dictionary.counts
         prior = np.array([usual.get(symbol, 0) for symbol in symbols], np.float64)
         weight = np.clip(counts.sum(), 1, DICTIONARY_WEIGHT)
         is_allowed = np.array([symbol in self.allowed for symbol in symbols])
@@ -105,9 +108,9 @@ class Counting:
         self, sequence: np.ndarray, is_word: np.ndarray, start: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sorted keys of the pairs and triples that may ship, their chances and their cases."""
-        # A word that is left out still takes its share of its context.
-        is_end = (is_word[sequence] | (sequence == 0)) & (np.roll(sequence, 1) > 0)
-        pairs = np.flatnonzero(is_end)
+        # 0 is a symbol that may not ship. It is counted, so that it lowers the others' chances.
+        ends_pair = (is_word[sequence] | (sequence == 0)) & (np.roll(sequence, 1) > 0)
+        pairs = np.flatnonzero(ends_pair)  # the place of each pair's last symbol
         triples = pairs[(sequence[pairs - 1] != start) & (sequence[pairs - 2] > 0)]
         ends = np.append(pairs, triples)
         firsts = np.append(np.zeros_like(pairs), sequence[triples - 2])
@@ -115,6 +118,7 @@ class Counting:
         keys, places, counts = np.unique(found, return_inverse=True, return_counts=True)
         _, contexts = np.unique(keys >> BITS, return_inverse=True)
         chances = (counts - DISCOUNT) / np.bincount(contexts, counts)[contexts]
+        # Each phrase takes the commonest of its last word's 3 cases.
         votes = np.bincount(3 * places + self._cases()[ends], minlength=3 * len(keys))
         cases = votes.reshape(-1, 3).argmax(axis=1)
         is_habit = _messages_with(places, self.text.messages[ends]) >= LEAST_MESSAGES
@@ -122,7 +126,7 @@ class Counting:
         return keys[is_kept], chances[is_kept].astype(np.float32), cases[is_kept].astype(np.uint8)
 
     def _cases(self) -> np.ndarray:
-        """How each of the sequence is written. A capital that opens a sentence says nothing."""
+        """The case of each symbol in the text. A capital that opens a sentence is ignored."""
 
         def case_of(form: str) -> int:
             lower = self.alphabet.lower(form)

@@ -26,7 +26,7 @@ LANGUAGES = "en es fr de it pt nl ru ar fa lv eu".split()
 LEAST_COVERED = 0.65  # of a text's words, by its language
 SURELY_COVERED = 0.9  # then no other language is tried
 LIMIT_MB = 64
-LOAN_WORD_COUNT = 500  # which is just among the common words
+LOAN_WORD_COUNT = 500  # just enough to put a word such as "café" among the common ones
 PRONOUNS = ("I", "I'm", "I'll", "I've", "I'd")
 ELIDED = regex.compile(f"^{ELISION}")
 ENTRY = regex.compile(rf"^[^\w#\n]*(?=\pL)({WORD.pattern})(?:[^\w\n]+(\d{{1,15}}))?", regex.M)
@@ -104,12 +104,12 @@ def _of_language(language: str) -> Dictionary:
 
 
 def _own(text: str, alphabet: Alphabet) -> Dictionary:
-    """A word on each line, perhaps with its count. Without counts, the commonest come first."""
+    """Read a word on each line, perhaps with its count. Without counts, earlier means commoner."""
     entries = ENTRY.findall(unicodedata.normalize("NFC", straightened(text)))
     if not entries:
         raise GptlabError("The dictionary is empty: give it a word on each line.")
     initials = [alphabet.bare(word)[:1] for word, _ in entries]
-    if initials == sorted(initials):  # it has no ranks, but short words are common
+    if initials == sorted(initials):  # it is alphabetical, so rank the short words first
         entries.sort(key=lambda entry: len(entry[0]))
     counts: dict[str, float] = {}
     spellings: dict[str, str] = {}

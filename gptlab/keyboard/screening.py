@@ -15,8 +15,8 @@ from gptlab.files import DATA, words_in
 from gptlab.keyboard.table import START, SYMBOL
 from gptlab.text.cursor import ADDRESS, DIGIT, WORD, folded, straightened
 
-GAP = ""  # no phrase crosses it
-# A street with its house's number, and then all the rest, which may be its town.
+GAP = ""  # stands for a word that was left out. No phrase crosses it
+# A street and house number, and the rest of the line, which may name the town.
 STREET = regex.compile(
     r"""(?ix) (?<!\S)
     (?: \d\S{0,8}[ ] (?:\S+[ ]){0,3}
@@ -92,12 +92,15 @@ def _why_private(unspaced: str) -> str | None:
 
 
 def _marked(messages: list[str]) -> Iterator[tuple[str, bool]]:
-    """Yield each message, with any street address as one piece, and whether it may be a secret."""
-    awaited = 0
+    """Yield each message, and whether it may hold a secret.
+
+    A street address is joined into one word, which is then left out for its digit.
+    """
+    awaited = 0  # how many more messages may answer a request for a secret
     for message in messages:
         plain = _plain(message)
         cues = list(_cues().finditer(plain))
-        if DIGIT.search(message):  # which is far quicker
+        if DIGIT.search(message):  # STREET is slow, and never matches without a digit
             message = STREET.sub(lambda street: street[0].replace(" ", "_"), message)
         yield message, bool(cues) or awaited > 0
         is_asking = cues and not STATES_IT.match(plain, cues[-1].end())

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from gptlab.text.cursor import folded
 
-# Unicode does not split these into letters and a mark, so a stroke stands for what is left out.
+# Unicode does not split these into a letter and an accent, so this does. The added stroke, U+0335,
+# then acts as an accent: "o" finds "ø", but "ø" does not find "o".
 STROKED = str.maketrans(
     {"ł": "l\u0335", "ø": "o\u0335", "đ": "d\u0335", "ß": "ss\u0335", "œ": "oe"}
 )
+# What people do not bother to type: accents, apostrophes, hyphens, middle dots and joiners.
 LEFT_OUT = re.compile("[\u0300-\u036f'\\-·\u200c\u200d]")
 DOTLESS_I = "\u0131"
 USUAL, LOWER, CAPITAL = range(3)  # how a word is written in a phrase
@@ -56,7 +58,7 @@ class Alphabet:
         return unicodedata.normalize("NFD", self.symbol(word).translate(STROKED))
 
     def written(self, word: str, case: int, typed: str, opens_sentence: bool) -> str:
-        """The word in its phrase's case. Capitals that were typed stay."""
+        """The word in its phrase's case. A typed first capital stays, and so does ALL CAPS."""
         if typed == self.upper(typed) and typed[1:] != self.lower(typed[1:]):
             return self.upper(word)
         word = word if case == USUAL else self.lower(word)

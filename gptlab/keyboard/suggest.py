@@ -36,8 +36,8 @@ class Suggesting:
         blocking = Blocking.of(own, allow_offensive)
         if not lexicon:
             return cls(blocking, None, start)
-        # The table loses the user's words, so an app needs no trace of them. But a compound could
-        # still be put together from its parts.
+        # Blocked words are removed from the table, so the app need not carry a list of them. Only
+        # compounds stay on the list, because the search could still build one from its parts.
         compounds = [word for word in own if is_compound(word)]
         words = lexicon.counts.without(blocking)
         return cls(Blocking.of(compounds, allow_offensive), words, start, lexicon.language)

@@ -127,9 +127,7 @@ class WordTable:
     def _contexts(self, context: list[str]) -> list[int]:
         """For a context of one or two symbols: the key of its last, and the key of both."""
         *earlier, last = (self._numbers.get(self.alphabet.symbol(form)) for form in context)
-        if not last:
-            return []
-        return [last, earlier[0] << BITS | last] if any(earlier) else [last]
+        return [last, *(each << BITS | last for each in earlier if each)] if last else []
 
     @functools.lru_cache(2)  # noqa: B019
     def _for_model(self, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from gptlab.text.cursor import straightened
 RECORD = "gptlab-trim.json"
 LEAST_WORDS = 20
 TOKEN_IDS = re.compile("_token_id$|suppress_tokens$")  # a config's keys for one id, or a list
-STALE = re.compile("_ids$|sequence_bias|_name_or_path")  # for sequences of ids, or the old model
+STALE = re.compile("_ids$|sequence_bias|_name_or_path")  # keys to drop: they hold old ids or paths
 
 
 def trim(
@@ -70,13 +70,13 @@ def _required(model: Model, tokenizer: Any, saved: dict[str, Any], size: int) ->
     """The tokens that let any text encode, and the control tokens that the model is called with."""
     bpe = saved["model"]
     if bpe["type"] != "BPE" or bpe["continuing_subword_prefix"] or bpe["end_of_word_suffix"]:
-        raise GptlabError(f"trim takes a byte-level or SentencePiece BPE, which {model} lacks.")
+        raise GptlabError(f"The tokenizer of {model} is not a byte-level or SentencePiece BPE.")
     alphabet = f"{words.BYTE_TOKEN.pattern}|▁" if bpe["byte_fallback"] else "(?s:.)"
     found = {token for name, token in bpe["vocab"].items() if re.fullmatch(alphabet, name)}
     used = json.dumps([tokenizer.chat_template, saved["post_processor"]], ensure_ascii=False)
     found |= {each["id"] for each in saved["added_tokens"] if each["content"] in used}
     found |= {*tokenizer.all_special_ids, *prompts.end_tokens(model, tokenizer)}
-    found |= {bpe["vocab"].get(bpe["unk_token"], min(found))}
+    found |= {bpe["vocab"].get(bpe["unk_token"], min(found))}  # if there is an unknown token
     found = {token for token in found if token < model.vocab_size}
     if len(found) > size:
         raise GptlabError(

@@ -36,7 +36,7 @@ class Distance:
 
 
 def distance(pairs: Pairs, are_logits: bool) -> Distance:
-    """Logits are centred first: GPT-2's lie near -100, which would hide an error of 2."""
+    """Only `over_spread` centres logits: GPT-2's lie near -100, which would hide an error of 2."""
     errors = [0.0]
     values = [0.0]
     error_squares = 0.0
@@ -70,8 +70,8 @@ def distance(pairs: Pairs, are_logits: bool) -> Distance:
 
 def divergences(ours: Tensor, theirs: Tensor) -> Tensor:
     """The KL divergence of each row of the package's logits from PyTorch's, in nats."""
-    surprise = theirs.log_softmax(-1).sub_(ours.log_softmax(-1))
-    return surprise.mul_(theirs.softmax(-1)).sum(-1).clamp(min=0)
+    log_ratio = theirs.log_softmax(-1).sub_(ours.log_softmax(-1))
+    return log_ratio.mul_(theirs.softmax(-1)).sum(-1).clamp(min=0)
 
 
 def _largest(values: Tensor) -> float:

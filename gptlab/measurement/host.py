@@ -12,7 +12,7 @@ from pathlib import Path
 from gptlab import workers
 
 IS_MAC = sys.platform == "darwin"
-# These make allocators return freed pages at once. That slows predict, so it is timed elsewhere.
+# These make allocators return freed pages at once. That slows predict, so time it without them.
 ENVIRONMENT = (
     ("MKL_DISABLE_FAST_MM", "1"),
     ("MALLOC_MMAP_THRESHOLD_", "65536"),
@@ -44,7 +44,7 @@ def versions() -> str:
 
 def release() -> None:
     """Hand the allocator's free pages back. The measured process calls this."""
-    with suppress(AttributeError):  # only glibc has it, so a Mac's is left as an app would have it
+    with suppress(AttributeError):  # only glibc has malloc_trim, so this does nothing on a Mac
         ctypes.CDLL(None).malloc_trim(0)
 
 
@@ -63,7 +63,10 @@ class LinuxGauge:
         return None
 
     def take_peaks(self) -> tuple[int | None, int | None]:
-        """The kernel's peak counts file pages too, so it serves only while those hold still."""
+        """Return the peak footprint since the last call, and `None` for the Neural Engine's.
+
+        The kernel's peak counts file pages too, so the footprint's is unknown if those varied.
+        """
         is_alive = self.footprint() is not None
         seen = self._file_bytes
         if not is_alive or not self._reset() or max(seen) - min(seen) > STILL:

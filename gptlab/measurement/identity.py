@@ -27,7 +27,10 @@ class Label:
 
 
 def label_of(package: Package, layout: Layout) -> Label:
-    """Someone else's package is known by its file name. One function of ours, by its shape."""
+    """A package with no request is labelled with its file name and its shape.
+
+    Any other needs only a shape, and only if that is not its request's, as with one bucket.
+    """
     shape = str(layout.shape or "unbounded")
     if not package.request:
         return Label(package.path.stem, shape)
@@ -49,7 +52,7 @@ class Identity:
     def of(cls, request: Request | None, label: Label, need: Need | None) -> "Identity":
         options = structs.asdict(request.options) if request else {}
         options |= _stated(label.settings)
-        if need:  # a reading has none, and is of any function
+        if need:  # a reading has no need, so it matches any function
             options["function"] = label.settings.get("function")
         shape = label.shape and (shapes.parse(label.shape) or label.shape)
         if not (request and request.is_language_model):
@@ -75,6 +78,7 @@ class Identity:
         if self.size and other.size:
             pairs["size"] = self.size, other.size
         if self.checkpoint and other.checkpoint:
+            # The part is `None` if they agree, so the pair is then equal, and is dropped below.
             pairs["checkpoint"] = self.checkpoint.differing_part(other.checkpoint), None
         for name, value in self.options.items():
             pairs[name] = value, other.options.get(name, value)
@@ -125,7 +129,11 @@ def _bare(value: object) -> str:
 
 
 def is_misspelt(name: str, value: object) -> bool:
-    """Whether a sheet's cell may not mean what it says. People leave out a shape's default."""
+    """Whether a cell that differs from the package may be a slip, rather than another package.
+
+    A setting may be if its value is not a known one. A model or a shape always may be, since they
+    are free text.
+    """
     if name == "prefill":
         return isinstance(value, str)
     if name in SPELLINGS:

@@ -22,7 +22,10 @@ UNBOUNDED_ROOM = 1024  # tokens that are given to a package with no upper bound
 def view_of(
     session: Session, model: Model | None, prompt: prompts.Prompt, is_brief: bool
 ) -> LogitsView:
-    """If the prompt is too long, only its end is used. A brief view generates just one token."""
+    """The likeliest tokens after each position of the prompt, and how the text continues.
+
+    If the prompt is too long, only its end is used. A brief view generates just one token.
+    """
     layout = session.layout
     vocabulary = vocabulary_of(model) if model else None
     tokenizer = vocabulary.tokenizer if vocabulary else None

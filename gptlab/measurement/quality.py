@@ -123,6 +123,7 @@ def _ids(model: Model, text: prompts.Prompt | None, calibration: object) -> list
     if text is None:
         text = prompts.passage() if tokenizer else prompts.seeded_ids(model.vocab_size, 256)
     ids = prompts.encode(text, tokenizer, model.vocab_size)
+    # `calibration` is a digest, whose first 16 digits ignore spacing.
     if str(calibration)[:16] in (prompts.digest(text)[:16], prompts.digest(ids)[:16]):
         raise GptlabError("The package was calibrated on this very text: score it on another.")
     if not 2 <= len(ids) <= MAX_TOKENS:

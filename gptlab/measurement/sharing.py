@@ -29,7 +29,7 @@ def device_model(host: str | None) -> str | None:
 
 
 def is_computer(host: str | None) -> bool:
-    """The kit writes "iPhone15,2 Version 17.4", and on a Mac, "arm64 Version 15.1"."""
+    """Whether it is a Mac or a simulator. The device kit names a Mac "arm64 Version 15.1"."""
     model = (device_model(host) or "").lower()
     if re.search("simulator|emulator", model):
         return True
@@ -37,7 +37,7 @@ def is_computer(host: str | None) -> bool:
 
 
 def for_a_report(run: Run) -> Run:
-    """A report also shows the prompt with its logits, and readings as their sheet has them."""
+    """A report shows more than `figures_of`: a run's prompt and logits, and all of a reading."""
     if run.source == "reported":
         return run
     return replace(figures_of(run), logits=run.logits)

@@ -93,7 +93,7 @@ class Study:
         from gptlab.ui.pages import studies
         from gptlab.ui.plots import sweeps
 
-        if x and y:
+        if x and y and y != x:
             return sweeps.heat_map(self, x, y, z)
         if x:
             return sweeps.trends(self, x)

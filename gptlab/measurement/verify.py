@@ -26,8 +26,8 @@ TIMED_CALLS = 5
 TIME_BUDGET_MS = 100
 SPOILT_NATS = 1.0  # of mean divergence, past which a model seldom picks the same word
 # What is checked of a package with prefill.
-PREFIXES = 16
-SINGLE_TOKENS = 48
+PREFIXES = 16  # about this many lengths of prompt, at most
+SINGLE_TOKENS = 48  # the last tokens are read again, one at a time
 # What is checked on a slow runtime.
 SLOW_WORK = 2 * 10**8  # parameters × tokens
 FEWEST_TOKENS = 4  # which is enough to call prefill
@@ -86,7 +86,7 @@ def verify(
             if tokens < length:
                 found["note"] = f"Only {tokens} tokens were verified, since this runtime is slow."
             found |= _judge(loader, session, model, tokens)
-            if "error" in found:  # these errors hold nothing private
+            if "error" in found:  # `failure` is shared, and these errors name no path
                 found["failure"] = found["error"]
     except GptlabError as error:
         found |= {"error": str(error), "failure": "It failed while verifying."}
@@ -108,7 +108,10 @@ def _affordable(loader: Loader, length: int) -> int:
 
 
 def _judge(loader: Loader, session: Session, model: Model | Module, length: int) -> Fields:
-    """The figures are distances from the original model. Passing allows for rounded weights."""
+    """Compare the package with PyTorch.
+
+    The figures are against the original weights. Pass or fail is against the rounded ones.
+    """
     are_logits = isinstance(model, Model)
     if isinstance(model, Model):
         make_pairs = _logits_of(session, model, length)
@@ -126,7 +129,7 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
     if error := _why_another_model(match, model, request):
         return found | {"error": error}
     if match.rounded and not match.folded:
-        try:  # PyTorch takes the package's rounded weights, so that compression explains nothing
+        try:  # give PyTorch the package's rounded weights, so any difference left is a fault
             match.round_model()
             oracle.remembered.clear()
             if match.replay and isinstance(model, Model):
@@ -155,7 +158,7 @@ def _judge(loader: Loader, session: Session, model: Model | Module, length: int)
         )
     elif are_logits and found["kl_divergence"] > SPOILT_NATS:
         found["note"] = (
-            "It was converted correctly, but compression has spoilt its answers: give it more bits."
+            "It was converted correctly, but compression spoilt its answers: compress it less."
         )
     return found
 

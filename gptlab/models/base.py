@@ -86,7 +86,7 @@ class Model(Struct, frozen=True, kw_only=True, tag=True):
         return config
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         """The settings that no single key of a config gives."""
         has_rope = "rope_parameters" in cls.__struct_fields__
         return {"rope_parameters": read_rope(config)} if has_rope else {}

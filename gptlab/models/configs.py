@@ -41,7 +41,7 @@ def require_supported(config: Config) -> None:
         if config.get(key):
             raise GptlabError(f"{key} is not supported: {reason}.")
     if config.get("is_causal") is False:
-        raise GptlabError("is_causal is false, but a decoder looks only backwards.")
+        raise GptlabError("is_causal=false is not supported: a token must not see later ones.")
 
 
 def all_layers(config: Config) -> range:
@@ -100,13 +100,13 @@ class Rope(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 
     @property
     def fraction(self) -> float:
-        """How much of a head the tables cover. A "proportional" table is padded to all of it."""
+        """The share of a head's channels in RoPE's tables. "proportional" pads its own to all."""
         if self.partial_rotary_factor is None or self.rope_type == "proportional":
             return 1.0
         return self.partial_rotary_factor
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> Config:
         values = msgspec.structs.asdict(self)
         return {name: value for name, value in values.items() if value is not None}
 
@@ -114,7 +114,7 @@ class Rope(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
         return repr(self.parameters)
 
 
-def read_rope(config: dict[str, Any]) -> dict[str, Any]:
+def read_rope(config: Config) -> Config:
     """RoPE's settings in a config. Older configs keep some of them beside `rope_scaling`."""
     older = {key: config[key] for key in ("rope_theta", "partial_rotary_factor") if key in config}
     rope = older | as_dict(config.get("rope_scaling") or config.get("rope_parameters"))
@@ -128,7 +128,7 @@ def known(rope: Config) -> Config:
     return {key: value for key, value in rope.items() if key in ("type", *Rope.__struct_fields__)}
 
 
-def as_dict(rope: Any) -> dict[str, Any]:
+def as_dict(rope: Any) -> Config:
     if not isinstance(rope, dict | None):
         raise GptlabError(f"rope_parameters and rope_scaling must be objects, not {rope!r}.")
     return rope or {}

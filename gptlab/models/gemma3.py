@@ -1,7 +1,5 @@
 """Gemma 3's text models: norms after each branch too, and most layers windowed."""
 
-from typing import Any
-
 from gptlab.errors import whole_number
 from gptlab.models.configs import FULL, SLIDING, Config, Rope, as_dict, known, layers_of_type
 from gptlab.models.decoder import Decoder
@@ -72,7 +70,7 @@ class Gemma3(LlamaLike, frozen=True):
         return config | {cap: float(config[cap]) for cap in caps if type(config.get(cap)) is int}
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         def is_windowed(layer: int) -> bool:
             period = whole_number("sliding_window_pattern", config["sliding_window_pattern"])
             return (layer + 1) % period != 0

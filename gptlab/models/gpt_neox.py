@@ -1,7 +1,5 @@
 """GPT-NeoX, and so Pythia: attention and the MLP side by side, and RoPE on a part of each head."""
 
-from typing import Any
-
 from gptlab.models.base import Model
 from gptlab.models.configs import Config, Rope, read_rope
 from gptlab.models.decoder import ATTENTION, NORMS, QKV, Decoder, Part
@@ -55,7 +53,7 @@ class GPTNeoX(Model, frozen=True):
         )
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         theta, fraction = config["rotary_emb_base"], config["rotary_pct"]
         renamed = {"rope_theta": theta, "partial_rotary_factor": fraction}
         return {"rope_parameters": read_rope(config | renamed)}

@@ -1,7 +1,5 @@
 """Granite 4's dense models are Llama with four multipliers, and the gate fused with `up`."""
 
-from typing import Any
-
 from gptlab.errors import GptlabError
 from gptlab.models.configs import FULL, Config, for_each_layer
 from gptlab.models.decoder import Decoder
@@ -54,7 +52,7 @@ class Granite(LlamaLike, frozen=True):
         return config | {"layer_types": layer_types, "time_step_limit": None}
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         dense = 'choose a dense Granite, with no "h" in its name'
         if config["num_local_experts"]:
             raise GptlabError(f"num_local_experts must be 0: {dense}.")

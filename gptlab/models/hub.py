@@ -1,4 +1,4 @@
-"""A commit of a repository on the Hugging Face hub. What the cache holds works offline."""
+"""Fetch the files of one commit from the Hugging Face hub. Cached files work offline."""
 
 import functools
 import time
@@ -24,7 +24,7 @@ def asking(what: str, check: str = "the network") -> Iterator[None]:
 
 
 def latest_config(repo: str) -> Path:
-    """Its folder is named for the commit."""
+    """Download the newest `config.json`. The name of its folder is the commit's hash."""
     with asking(
         f"{repo!r} is not a folder here, and the hub did not give it", "the name and the network"
     ):
@@ -47,11 +47,11 @@ def file(repo: str, commit: str, name: str) -> Path | None:
 
 
 def names(repo: str, commit: str) -> list[str]:
-    """The commit's files. Out of the hub's reach, a copy that has weights is taken to be whole.
+    """List the commit's files. Offline, list the cached ones, if they include weights.
 
     Asking for each file in turn would wait through the client's retries for each that is missing.
     """
-    return _names(repo, commit, minute=time.monotonic() // 60)  # the network may come back
+    return _names(repo, commit, minute=time.monotonic() // 60)  # so it asks again each minute
 
 
 @functools.lru_cache

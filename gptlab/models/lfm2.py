@@ -1,7 +1,6 @@
 """LFM2 is a hybrid: most layers have a short, gated convolution in place of attention."""
 
 import math
-from typing import Any
 
 from gptlab.errors import GptlabError, positive_number, whole_number
 from gptlab.models.configs import FULL, Config, layers_of_type
@@ -57,7 +56,7 @@ class LFM2(LlamaLike, frozen=True):
         )
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         attending = config.get("full_attn_idxs")
         if not isinstance(attending, list | None):
             raise GptlabError(f"full_attn_idxs must be a list of layers, not {attending!r}.")
@@ -77,7 +76,7 @@ class LFM2(LlamaLike, frozen=True):
 
 
 def _inner_width(config: Config) -> int:
-    """The config states the width of an MLP with no gate, of about as many weights."""
+    """The MLP's real width. Unless told not to, LFM2 takes 2/3 of the config's, and rounds up."""
     width = whole_number("block_ff_dim", config.get("block_ff_dim", config["intermediate_size"]))
     if not config["block_auto_adjust_ff_dim"]:
         return width

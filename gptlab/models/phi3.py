@@ -1,7 +1,6 @@
 """Phi-3 is Mistral with its projections fused into two tensors. It may rotate part of a head."""
 
 from dataclasses import replace
-from typing import Any
 
 from gptlab.errors import GptlabError
 from gptlab.models.configs import Config, read_rope
@@ -39,7 +38,7 @@ class Phi3(Mistral, frozen=True):
         return config | {"auto_map": {}} if is_usual else config
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         rope = read_rope(config)
         kind = rope.get("rope_type", rope.get("type", "default"))
         if kind != "default":  # here even "yarn" means "longrope"

@@ -1,7 +1,5 @@
 """Qwen2 and Qwen2.5 are Llama with biases on queries, keys and values."""
 
-from typing import Any
-
 from gptlab.errors import whole_number
 from gptlab.models.configs import SLIDING, Config, layers_of_type, read_rope
 from gptlab.models.decoder import QKV, Decoder
@@ -34,7 +32,7 @@ class Qwen2(LlamaLike, frozen=True):
         return min(layer, self.n_layer - 1) in listed
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         window = config["sliding_window"] if config.get("use_sliding_window") else None
 
         def is_windowed(layer: int) -> bool:

@@ -1,7 +1,5 @@
 """SmolLM3 is Llama with no RoPE in some layers. Those layers may have a sliding window."""
 
-from typing import Any
-
 from gptlab.errors import whole_number
 from gptlab.models.configs import SLIDING, Config, all_layers, for_each_layer, layers_of_type
 from gptlab.models.decoder import Decoder
@@ -39,7 +37,7 @@ class SmolLM3(LlamaLike, frozen=True):
         )
 
     @classmethod
-    def derived_settings(cls, config: Config) -> dict[str, Any]:
+    def derived_settings(cls, config: Config) -> Config:
         layers = all_layers(config)
         if config.get("no_rope_layers") is None:
             period = whole_number("no_rope_layer_interval", config["no_rope_layer_interval"])

@@ -21,7 +21,8 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
         names_class = settings and read_config(settings).get("tokenizer_class")
         if names_class or not checkpoint.file("tokenizer.json"):
             return load(AutoTokenizer)
-        # With no class named, transformers rebuilds the file as the family's usual tokenizer.
+        # With no class named, AutoTokenizer rebuilds the file as the family's usual tokenizer,
+        # which may split text differently. So it is used only if it agrees with the file.
         own = load(TokenizersBackend)
         with suppress(Exception):
             usual = load(AutoTokenizer)

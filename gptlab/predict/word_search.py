@@ -16,11 +16,12 @@ from gptlab.text.blocking import Blocking
 from gptlab.text.cursor import Cursor, cursor_in, folded
 from gptlab.text.words import Pieces, Vocabulary, as_word
 
-BYTES_PER_TOKEN = 16  # of text that is read for each token of the context: four times the usual
+BYTES_PER_TOKEN = 16  # text is first cut to this much a token. A usual token has 4 bytes
 MOST_TOKENS = 8  # of one word
 SPARE_TOKENS = 2  # tried at each step beyond the number of words, as some lead to no new word
 STEPS_PER_WORD = 3  # each may be a call of the model
-PLAUSIBLE = 0.05  # of the likeliest way to go on. Anything less likely gives words like "muchfor"
+# A draft is dropped below this share of its likeliest rival's probability.
+PLAUSIBLE = 0.05  # less gives words like "muchfor"
 MOST_WORDS = 1000
 
 
@@ -91,7 +92,7 @@ class WordSearch:
             elif len(draft.tokens) <= self.look_ahead and steps_left:
                 steps_left -= 1
                 key = draft.tokens, count
-                # What follows a draft that covers all that is typed is the same at the next key.
+                # Once a draft covers all that is typed, its successors can serve later keystrokes.
                 is_lasting = draft.tokens and len(draft.letters) >= len(cursor.typed.encode())
                 if not (following := is_lasting and self.followers.get(key)):
                     chances = self._probabilities(draft.tokens)
@@ -111,7 +112,8 @@ class WordSearch:
             )
         chances = np.exp(logits - logits.max())
         chances /= chances.sum()
-        self.first = self.first if tokens else chances
+        if not tokens:
+            self.first = chances
         return chances
 
 
@@ -139,7 +141,10 @@ def window(lead: list[int], ids: list[int], room: int) -> list[int]:
 
 
 def window_start(length: int, room: int) -> int:
-    """The start jumps by half the room at a time, so the cache serves every token in between."""
+    """How much to drop from the start of `length` items, so that the rest fit in `room`.
+
+    It grows by half the room at a time, so the KV cache stays valid in between.
+    """
     step = max(1, room // 2)
     return math.ceil(max(0, length - room) / step) * step
 
@@ -163,7 +168,7 @@ def _successors(
     ranges = [pieces.starting_with(lead + missing) for lead in leads]
     agreeing = np.concatenate([np.arange(each.start, each.stop) for each in ranges])
     chosen = list(agreeing[likeliest(count + SPARE_TOKENS, chances[pieces.tokens[agreeing]])])
-    # Of the tokens that cover only a part of what is typed, the longest stands for all.
+    # Of the tokens that cover only a part of what is typed, only the longest is tried.
     for part in (lead + missing[:end] for end in reversed(range(len(missing))) for lead in leads):
         if (places := pieces.starting_with(part)) and pieces.keys[places[0]] == part:
             chosen.append(places[0])

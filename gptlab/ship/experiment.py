@@ -1,4 +1,4 @@
-"""Launches that change one thing at a time, between a package that spikes and one that does not."""
+"""Launches that change one thing at a time, to find what causes a spike in memory."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,10 @@ class Launch(NamedTuple):
 
 
 def one_at_a_time(start: Request, shape: Range) -> list[Launch]:
-    """From a ranged package towards Vime's recipe, and from that recipe back."""
+    """Try the four changes that lead from `start`, whose shape is `shape`, to the CPU recipe.
+
+    They are the CPU alone, fp32, iOS 18 and a small default length.
+    """
     default = max(shape.lower, min(shape.upper, LARGEST_DEFAULT))
     small_default = structs.replace(start, shape=Range(shape.lower, shape.upper, default))
     all_four = small_default.with_options(precision="fp32", target="iOS18")

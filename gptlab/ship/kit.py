@@ -116,9 +116,10 @@ def _experiment(runs: list[Run]) -> Iterator[tuple[Run, Package, str]]:
 
 
 def _convertible(request: Request) -> Request:
+    """A stored request, in a form that this release can convert."""
     try:
         return format_of(request).settle(request)
-    except GptlabError:  # a study from the first release may have traced options that now cannot be
+    except GptlabError:  # the first release allowed more options with graph="traced"
         return request.with_options(graph="own")
 
 
@@ -129,6 +130,7 @@ def _require_as_measured(package: Package, run: Run) -> None:
 
 
 def _with_defaults(request: Request, defaults: list[int]) -> Iterator[Request]:
+    """The request again for each default length that lies in its range."""
     shape = request.shape
     for default in defaults:
         if isinstance(shape, Range) and default in shape.lengths:

@@ -81,7 +81,7 @@ class InputSpec:
         return not self._listed and (self.shape is None or None in self.shape)
 
     def at(self, length: int) -> tuple[int, ...]:
-        """The allowed shape whose variable dimensions come nearest to `length`."""
+        """The allowed shape for `length`: each variable dimension rounds up, or is its longest."""
 
         def nearest(size: Dimension) -> int:
             if isinstance(size, Range | Enumerated):
@@ -133,7 +133,11 @@ def shapes_at(specs: Sequence[InputSpec], length: int) -> dict[str, tuple[int, .
 
 
 def largest_shapes(specs: Sequence[InputSpec], length: int) -> list[dict[str, tuple[int, ...]]]:
-    """Each set of input shapes that might need the most: 600 by 8 is no larger than 512 by 512."""
+    """Each set of input shapes that might need the most memory.
+
+    A set is left out only if another is at least as large on every axis. So [600, 8] and
+    [512, 512] are both kept.
+    """
     bounds = {spec.name: spec.at(length if spec.unbounded else 2**31) for spec in specs}
     listed = {spec.name: spec.enumerated for spec in specs if spec.enumerated}
     if len(set(map(len, listed.values()))) > 1:  # not paired, so any may go with any

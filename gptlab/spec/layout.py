@@ -25,7 +25,7 @@ class Convention:
     """What a file cannot declare about its inputs and outputs. gptlab stamps it in its own."""
 
     tokens: str | None = None  # the input that takes a prompt, if a prompt is all that is needed
-    position: str | None = None  # with a cache, of the first token; otherwise, of the row wanted
+    position: str | None = None  # the input for the row wanted or, with a cache, the tokens' start
     row: str | None = None  # the input that picks the row of a prefill chunk
     logits: str | None = None
     context: int = 0  # the tokens that the KV cache holds
@@ -88,7 +88,10 @@ class Layout(Convention):
 
     @cached_property
     def shape(self) -> AnyShape | None:
-        """The shape of the longest variable dimension, or `None` if one is unbounded."""
+        """The lengths that the package takes, or `None` if they have no bound.
+
+        With a KV cache, that is the cache's size, whatever one call takes.
+        """
         if self.context:
             return Static(self.context)
         shapes = [_shape(inputs) for inputs in self.functions.values()]

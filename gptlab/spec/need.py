@@ -15,8 +15,8 @@ class Need:
     unknown: str | None = None  # what the plan leaves out
     cache: int = 0
     recipe: Recipe | None = None  # of a Core ML package
-    looked_up: int = 0  # of a `.pte`'s weights, the table whose rows stay in the file until used
-    # Studies that were saved with no recipe have these, and keep them.
+    looked_up: int = 0  # a `.pte`'s embedding table, whose rows stay in the file until used
+    # Nothing reads these. Old studies have them, and must not lose them when saved again.
     is_flexible: bool | None = None
     target: str | None = None
     plain_weights: int | None = None

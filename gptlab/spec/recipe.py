@@ -6,14 +6,14 @@ from gptlab.spec.request import Request
 from gptlab.spec.shapes import AnyShape, Buckets, Range, Static
 
 LONGEST_RANGE = 256  # twice the longest that an iPhone has been measured with
-LARGEST_DEFAULT = 16
+LARGEST_DEFAULT = 16  # the default length of the range that iPhones have measured
 
 
 @dataclass(frozen=True)
 class Recipe:
     """Studies store this class. Each default is the most cautious value."""
 
-    ios: int = 15  # the oldest that runs it
+    ios: int = 15  # the oldest iOS that runs it
     precision: str | None = None
     weights: str | None = None  # their compression
     shape: AnyShape | None = None  # None if it has no bound, or if more varies than one length
@@ -50,6 +50,7 @@ class Recipe:
 
     @property
     def has_measured_weights(self) -> bool:
+        """Whether iPhones have measured a package whose weights are stored this way."""
         return self.weights in (None, "int8-block")
 
     @property

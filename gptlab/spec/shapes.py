@@ -1,7 +1,7 @@
 """Shapes: which lengths a package accepts, and how it declares them."""
 
 import re
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -145,8 +145,8 @@ def parse(text: str) -> AnyShape | None:
 def _lengths_in(text: str) -> list[int]:
     """A comma separates lengths, as in 128,256, unless it makes more sense as in 1,024."""
     text = re.sub(r"\b(\d{1,3})k\b", lambda found: str(int(found[1]) * 1024), text)
-    text = re.sub(r"(?<!\d)([1-9]\d{0,2})[,.'’\s](0\d\d)(?!\d)", r"\1\2", text)  # 024 is no length
-    apart = numbers_in(text)
+    text = re.sub(r"(?<!\d)([1-9]\d{0,2})[,.'’\s](0\d\d)(?!\d)", r"\1\2", text)  # as in 1.024
+    apart = numbers_in(text)  # 2,500 as 2 and 500
     joined = numbers_in(_THOUSANDS.sub(_ungrouped, text))
     if re.search("by|step", text):
         return joined if len(joined) == 3 else apart
@@ -173,8 +173,7 @@ def _checked(kind: str, lengths: Iterable[int]) -> tuple[int, ...]:
     for length in lengths:
         found.add(whole_number("Each length", length))
         if len(found) > MAX_LENGTHS:
-            count = f"not {len(lengths):,}" if isinstance(lengths, Sized) else "and these are more"
-            raise GptlabError(f"{limit}, {count}. List fewer: prompts are padded.")
+            raise GptlabError(f"{limit}. List fewer: prompts are padded.")
     if len(found) < 2:
         raise GptlabError(f"{limit}. For one, use Static.")
     return tuple(sorted(found))

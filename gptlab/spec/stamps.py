@@ -87,9 +87,10 @@ def write_header(request: Request, layout: Layout) -> str:
 
 
 def read_header(text: bytes) -> tuple[Layout, Stamp | None]:
-    """Raises `ValueError` if the header is damaged."""
+    """Read what `write_header` wrote. Raise `ValueError` if it is damaged."""
 
     def restored(saved: SavedInput) -> InputSpec:
+        # A size that cannot be parsed stays a string, which `InputSpec` refuses.
         sizes: Any = saved.shape and [
             (shapes.parse(size) or size) if isinstance(size, str) else size for size in saved.shape
         ]
@@ -105,7 +106,7 @@ def read_header(text: bytes) -> tuple[Layout, Stamp | None]:
 
 
 def with_convention(declared: Layout, convention: Convention) -> Layout:
-    """The convention holds unless someone has since renamed the file's inputs or outputs."""
+    """Add the stamp's convention to a layout, unless its input or output has been renamed."""
     names = {*(spec.name for spec in declared.inputs), *declared.outputs}
     if convention.is_known and {convention.tokens, convention.logits} <= names:
         return replace(declared, **convention_of(convention))

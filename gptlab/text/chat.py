@@ -53,7 +53,7 @@ def ids_of(messages: Messages, tokenizer: Any, count: int, longest: float) -> li
         remedy = f"lower count to {longest - len(ids) + 1}"
     else:
         which = "the system message and the last one" if system else "the last message"
-        remedy = f"convert a longer shape, or shorten {which}"
+        remedy = f"convert a longer shape, or shorten {which} and keep count low"
     raise GptlabError(
         f"A chat of {len(ids):,} tokens and {count:,} new ones do not fit in {longest:,}: {remedy}."
     )

@@ -83,7 +83,7 @@ def tokenize(text: str, tokenizer: Any, **options: Any) -> list[int]:
 def start_tokens(tokenizer: Any) -> list[int]:
     """What the tokenizer puts before every text."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
-    is_added = [*encoded["special_tokens_mask"], 0]
+    is_added = [*encoded["special_tokens_mask"], 0]  # the 0 is in case "a" gives no token
     return list(encoded["input_ids"][: is_added.index(0)])
 
 

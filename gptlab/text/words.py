@@ -33,8 +33,8 @@ class Pieces:
         self.tokens = np.array([token for _, token in found], np.int32)
 
     def starting_with(self, prefix: bytes) -> range:
-        """With no prefix, these are the pieces that continue a word. A space sorts before them."""
-        start = bisect.bisect_left(self.keys, prefix or b"!")
+        """The places of the pieces with this prefix. With none, of those that continue a word."""
+        start = bisect.bisect_left(self.keys, prefix or b"!")  # "!" sorts just after a space
         return range(start, bisect.bisect_left(self.keys, prefix + b"\xff\xff"))
 
 
@@ -90,7 +90,7 @@ def _vocabulary(model: Model, fingerprint: str) -> Vocabulary | None:
 
 
 def _token_bytes(tokenizer: Any, anchor: list[int]) -> list[bytes]:
-    """Each token is decoded after `anchor`, as some tokenizers drop a text's first space."""
+    """Each token's bytes. It is decoded after `anchor`, as some tokenizers drop a first space."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     byte_of: Any = {character: byte for byte, character in bytes_to_unicode().items()}

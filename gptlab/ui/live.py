@@ -1,7 +1,7 @@
 """Widgets whose results any thread can redraw, and which an export can still show.
 
-Only widgets find their kernel again after a reload, but an export cannot show them. So a copy of
-the results goes in a second output, which JupyterLab hides.
+After the browser reloads, only widgets still get updates from the kernel. But an exported notebook
+cannot show widgets. So a copy of the results goes in a second output, which JupyterLab hides.
 """
 
 import json
@@ -37,13 +37,15 @@ def fill(box: widgets.Box, bundles: list[Bundle]) -> None:
 
 
 class Live:
+    """A subclass puts its widgets in `_box`, and gives what an export shows in `_page`."""
+
     def __init__(self) -> None:
         self._box = widgets.VBox()
         self._hidden = widgets.Box(layout={"display": "none"})
         self._handle: Any = None
         self._lock = threading.RLock()
         # After a reload, no update reaches the hidden output. So the exporter prefers this file,
-        # which only this user can read, and which goes with the kernel.
+        # which only this user can read, and which is deleted when the kernel ends.
         self._latest = tempfile.NamedTemporaryFile(prefix=PREFIX)  # noqa: SIM115
 
     def _page(self) -> list[Bundle]:

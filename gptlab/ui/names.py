@@ -30,5 +30,5 @@ def named(runs: Sequence[Run], with_origin: bool = True) -> dict[str, Run]:
 
 
 def _peers(run: Run, key: str) -> object:
-    """The group within which `key` is named if it varies: one model, or one of its shapes."""
+    """A setting goes in a run's name only if it varies among the runs with this same result."""
     return key, run.title, run.source, run.shape if key in ("length", "prompt") else None

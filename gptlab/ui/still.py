@@ -109,14 +109,14 @@ def _scatter(axes: Any, trace: go.Scatter) -> None:
 
 
 def _bars(axes: Any, traces: list[go.Bar], is_stacked: bool) -> None:
-    """Bars that are not stacked share their row."""
+    """Horizontal bars that are not stacked lie side by side in their row."""
     thickness = 0.8 if is_stacked else 0.8 / max(1, len(traces))
     start: Any = 0
     for place, trace in enumerate(traces):
-        is_level = trace.orientation == "h"
-        sizes = np.array(trace.x if is_level else trace.y, float)
+        is_horizontal = trace.orientation == "h"
+        sizes = np.array(trace.x if is_horizontal else trace.y, float)
         style = {"color": trace.marker.color, "label": _legend(trace)}
-        if is_level:
+        if is_horizontal:
             rows = np.arange(len(sizes))
             middles = rows if is_stacked else rows - 0.4 + (place + 0.5) * thickness
             hatch = "//" if trace.marker.pattern.shape else None
@@ -149,8 +149,8 @@ def _heat_map(axes: Any, trace: go.Heatmap) -> None:
 def _mark(axes: Any, layout: go.Layout) -> None:
     """Draw the limit, and the label of a peak."""
     for line in (shape for shape in layout.shapes if shape.type == "line"):
-        is_level = line.y0 == line.y1
-        draw, mb = (axes.axhline, line.y0) if is_level else (axes.axvline, line.x0)
+        is_horizontal = line.y0 == line.y1
+        draw, mb = (axes.axhline, line.y0) if is_horizontal else (axes.axvline, line.x0)
         draw(mb, color=line.line.color, linestyle="--", label=f"limit: {mb:g} MB")
     for note in (note for note in layout.annotations if note.ax):
         place = {"textcoords": "offset points", "ha": note.xanchor, "va": "top"}

@@ -93,6 +93,7 @@ def _supervise(channel: int, output: int, preload: list[str], hide: list[str], f
 
 
 def work(channel: int, preload: list[str], hide: list[str]) -> None:
+    """Run each call that the caller sends, and reply with its result or its error."""
     global _caller
     _caller = Connection(channel)
     _caller.send(("started", os.getpid()))

@@ -3,6 +3,7 @@
 import statistics
 
 import pytest
+from published_support import high_mb
 from support import POST, ROOT
 
 import gptlab as gl
@@ -19,11 +20,11 @@ USABLE = [each for each in CLASSIFIED if each.is_usable]
 
 @pytest.mark.parametrize("reading", USABLE, ids=lambda each: f"{each.team} {each.mb}")
 def test_no_usable_reading_is_above_its_class(reading):
-    assert reading.mb <= reading.high_mb
+    assert reading.mb <= high_mb(reading)
 
 
 def test_the_high_end_is_within_twice_the_peaks():
-    ratios = [each.high_mb / each.mb for each in USABLE if each.moment == "peak"]
+    ratios = [high_mb(each) / each.mb for each in USABLE if each.moment == "peak"]
     assert len(ratios) > 30 and statistics.median(ratios) < 2
 
 
@@ -36,7 +37,7 @@ def test_no_phone_took_less_than_the_low_end():
 
 
 def test_only_the_upper_bound_that_the_manual_names_is_above_its_class():
-    above = [each for each in CLASSIFIED if each.basis == "upper bound" and each.mb > each.high_mb]
+    above = [each for each in CLASSIFIED if each.basis == "upper bound" and each.mb > high_mb(each)]
     assert [each.mb for each in above] == [50.3]
     assert "50.3" in (ROOT / "docs/method.md").read_text()
 

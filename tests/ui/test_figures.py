@@ -91,3 +91,9 @@ def test_every_exporter_finds_a_picture_in_a_plots_output(study, monkeypatch):
     monkeypatch.setattr(display, "display", lambda *bundles, raw: shown.extend(bundles))
     study.plot()._ipython_display_()
     assert "<svg" in shown[0][SVG]
+
+
+def test_a_sweeps_plot_keeps_the_runs_with_a_setting_unset():
+    study = gl.sweep(TINY, shape=gl.Static(8), weights=[None, "int8"])
+    assert set(study.plot(x="weights").data[0].x) == {"unset", "int8"}
+    assert study.plot(x="weights", y="weights").data

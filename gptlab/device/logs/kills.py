@@ -19,7 +19,7 @@ KB = r"(?P<kb>\d{1,12})"
 
 
 class Wording(NamedTuple):
-    sign: str  # finds the line quickly
+    sign: str  # plain text that finds the line quickly
     pattern: str  # reads it
     killer: str = ""
     source: str = APPLE

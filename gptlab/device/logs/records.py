@@ -16,7 +16,7 @@ CRASH_REPORT = "crash report"  # a format, and the category of its records
 PROSE = "prose"  # the level of a line that is someone's remark
 DAY = 86400  # seconds
 QUOTED = 500  # characters on either side of a match
-SAMPLED_TIMES = 1000  # are enough to see a log pass midnight
+SAMPLED_TIMES = 1000  # records whose times are read, which is enough to see a log pass midnight
 LEVELS = {
     **dict.fromkeys(["v", "verbose", "d", "db"], "debug"),
     "i": "info",
@@ -36,7 +36,7 @@ UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 
 @dataclass
 class CrashReport:
-    """One of Apple's."""
+    """An Apple crash report, from an `.ips` or a `.crash` file."""
 
     process: str | None
     pid: str | None
@@ -101,7 +101,7 @@ class Lines:
     def search(self, pattern: str, within: str | None = None) -> Iterator[Line]:
         """Each line that matches, once. A pattern that starts with plain text is far quicker.
 
-        `within` is a copy of the text to search in its place, such as one in lower case.
+        `within` is searched instead, such as a copy in lower case. It must have the same length.
         """
         text = within or self.text
         compiled = re.compile(pattern, re.MULTILINE)
@@ -117,7 +117,10 @@ class Lines:
             yield Line(number, self.records[number], near, groups_of(found), near[: at - start])
 
     def seconds(self, numbers: Iterable[int]) -> dict[int, float]:
-        """The times of these records, and of some others. One that has none takes an earlier's."""
+        """The time of each of these records, by number. One with none takes an earlier record's.
+
+        The result also has a sample of the whole log, which shows where it passes midnight.
+        """
         count = len(self.records)
         wanted = set(range(0, count, count // SAMPLED_TIMES + 1))
         for number in numbers:

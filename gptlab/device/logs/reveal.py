@@ -40,7 +40,7 @@ RUN_AGAIN = (
 RUN_ATOS = (
     "To name the stack frames, run these on a Mac, beside the dSYM files of the same build. "
     "./Symbols is in the device's folder under ~/Library/Developer/Xcode/iOS DeviceSupport. "
-    "Where one says LOAD_ADDRESS, take it from a crash report or the debugger's `image list`."
+    "Where one says LOAD_ADDRESS, take it from a crash report or the debugger's image list command."
 )
 NOTHING = "There is nothing to reveal: Android does not hide values in its log."
 

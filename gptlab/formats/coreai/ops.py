@@ -38,6 +38,7 @@ def _layer_norm(x: Var, axes: list[int], gamma: Var, epsilon: Var, beta: Var = N
 
 
 def _reduce_sum(x: Var, axes: list[int], keep_dims: bool) -> Var:
+    """Sum in fp32. Core AI keeps the axes, which is all that the forward function asks for."""
     total = ai.reduce_sum(ai.cast(x, np.float32), axes)
     return ai.cast(total, x.type.dtype)
 

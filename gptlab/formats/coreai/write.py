@@ -22,7 +22,10 @@ ANY_SIZE = -1  # Core AI takes no bounds for a flexible size
 
 class GraphWeights(ModelWeights):
     def scheme(self, part: Part) -> Scheme:
-        """The interpreter sums products in fp16, which blurs GPT-2's logits unless centred."""
+        """Keep the column means of an uncompressed head apart.
+
+        Core AI's interpreter sums products in fp16, which would otherwise blur GPT-2's logits.
+        """
         scheme = super().scheme(part)
         is_plain_head = part == self.decoder.head and not scheme.kind
         return replace(scheme, is_centred=True) if is_plain_head else scheme

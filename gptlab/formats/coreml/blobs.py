@@ -24,7 +24,7 @@ class WeightFiles:
         self._maps: dict[Path, mmap.mmap] = {}
 
     def require_whole(self) -> None:
-        """Reading a mapped page that its file no longer has would kill the process."""
+        """Refuse a file that has shrunk since it was mapped: reading it would kill the process."""
         for file, data in self._maps.items():
             if data.size() < len(data):
                 raise GptlabError(f"{file} was cut short after loading: restore it and load again.")

@@ -35,9 +35,9 @@ PORTABLE = RuntimeKind(
     "portable",
     "gptlab.formats.coreml.portable:PortableRuntime",
     "the portable runtime, which is not Core ML",
-    "These figures are from gptlab's portable runtime, and are not Core ML's. It reads weights "
-    "straight from their file, so they count as mapped and not as footprint. It prepares nothing "
-    "at load, so it cannot show a spike.",
+    "Figures marked portable are from gptlab's own runtime, and are not Core ML's. It reads "
+    "weights straight from their file, so they count as mapped and not as footprint. It prepares "
+    "nothing at load, so it cannot show a spike.",
     is_stand_in=True,
     maps_weights=True,
 )
@@ -53,7 +53,7 @@ RECORD_BYTES = 64  # before each weight in its file
 
 
 def _obstacle_to_tracing(request: Request) -> str | None:
-    """A trace is there for comparison, so it does only what a plain `ct.convert` script does."""
+    """What graph="traced" cannot take, if anything. It does only what plain `ct.convert` does."""
     if not request.language_model.TRACES:
         return (
             f"{request.model}, since coremltools does not convert a trace of its family correctly"
@@ -76,7 +76,7 @@ def require_macos(major: int, feature: str) -> None:
 
 
 class CoreMLPackage(Package):
-    signatures: dict[str, Function]  # with their states and outputs alone
+    signatures: dict[str, Function]  # each function's states and outputs. `read` sets this
 
     @cached_property
     def parsed(self) -> tuple[Program, Stamp | None]:
@@ -130,7 +130,7 @@ class CoreMLPackage(Package):
         if not codes:
             return "The audit finds nothing that is known to keep it off the Neural Engine."
         return (
-            f"These findings are likely to keep parts of it off the Neural Engine: {codes}. "
+            f"These findings are likely to keep parts of the model off the Neural Engine: {codes}. "
             "gl.audit explains each."
         )
 
@@ -209,7 +209,7 @@ class CoreML(Format):
         if reason := super().objection(spec, inputs):
             return reason
         if not 1 <= len(spec.shape or ()) <= 5:
-            return "its inputs have 1 to 5 dimensions"
+            return "an input must have 1 to 5 dimensions"
         if spec.dtype not in ("float16", "float32", "int32", "int64"):
             return f"it has no {spec.dtype} inputs, so use float32 or int32"
         if not (count := len(spec.enumerated)):

@@ -82,7 +82,7 @@ def _parts(function: Function, name: str) -> Iterator[tuple[Hashable, int]]:
 
 
 def infer(function: Function, inputs: Shapes) -> Shapes:
-    """Find every tensor's shape. Where the file declares none, the op runs on shapes alone."""
+    """Find every tensor's shape. If the file gives no fixed one, run the op on meta tensors."""
     values: dict[str, Any] = {}
     for name, constant in function.constants.items():
         is_small = not constant.blob and math.prod(constant.shape) <= SMALL
@@ -100,8 +100,9 @@ def infer(function: Function, inputs: Shapes) -> Shapes:
 
 
 def _results(op: Op, values: dict[str, Any]) -> dict[str, torch.Tensor]:
-    lacks_values = any(getattr(values[name], "is_meta", False) for name in op.reads)
-    is_known = op.type == "shape" or not lacks_values
+    """The op's results: real values if they are small and computable, or else only shapes."""
+    has_values = not any(getattr(values[name], "is_meta", False) for name in op.reads)
+    is_computable = op.type == "shape" or has_values
     missing = ops.unsupported([op])
     if all(var.fixed is not None for var in op.outputs):
         results = {var.name: _shape_only(var.dtype, var.fixed or ()) for var in op.outputs}
@@ -113,7 +114,7 @@ def _results(op: Op, values: dict[str, Any]) -> dict[str, torch.Tensor]:
     else:
         with torch.device("meta"):
             results = ops.Call(op, {}, shapes_only=True)(values)
-    if is_known and not missing and all(result.numel() <= SMALL for result in results.values()):
+    if is_computable and not missing and all(each.numel() <= SMALL for each in results.values()):
         return ops.Call(op, {})(values)
     return results
 

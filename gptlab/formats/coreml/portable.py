@@ -15,7 +15,7 @@ from gptlab.formats.package import Loader
 from gptlab.graph import Function, Op
 from gptlab.spec import Arrays
 
-reader.schema("Model")  # a library's import belongs to the baseline, not to the load
+reader.schema("Model")  # import protobuf now, so that it is not measured as part of the load
 
 
 class PortableRuntime(Runtime):

@@ -20,8 +20,7 @@ from gptlab.graph import BITS, Blob, Constant, Function, Op, Program, Var, read_
 from gptlab.spec import LOGITS, Dimension, Enumerated, InputSpec, Layout, Range, stamps
 
 OPSETS = {"CoreML5": 15, "CoreML6": 16, "CoreML7": 17, "CoreML8": 18, "CoreML9": 26}
-MAX_TENSOR_BYTES = 64 * 1024 * files.MB
-Sizes = tuple[int, ...]
+MAX_ELEMENTS = 2**36  # of one tensor
 
 
 def read(path: Path) -> tuple[Program, stamps.Stamp | None]:
@@ -142,7 +141,7 @@ class _FunctionReader:
         outputs = tuple(scope.declare(_var(item.name, item.type)) for item in message.outputs)
         if message.type == "const":
             if len(outputs) != 1:
-                raise GptlabError("a constant has no name")
+                raise GptlabError("a constant does not have exactly one output")
             hoist(message.attributes["val"], outputs[0].name)
             return
         if message.type.startswith("constexpr_"):  # before iOS18 their operands are attributes
@@ -206,12 +205,12 @@ def _var(name: str, message: Any) -> Var:
     if dtype not in BITS:
         raise GptlabError(f"{name} has the type {dtype}")
     shape = tuple(d.constant.size if d.HasField("constant") else None for d in tensor.dimensions)
-    if len(shape) > 16 or math.prod(size or 1 for size in shape) > MAX_TENSOR_BYTES:
+    if len(shape) > 16 or math.prod(size or 1 for size in shape) > MAX_ELEMENTS:
         raise GptlabError(f"{name} declares an absurd size, {list(shape)}")
     return Var(name, dtype, None if tensor.rank < 0 else shape)
 
 
-def default_shape(feature: Any, argument: Var) -> Sizes:
+def default_shape(feature: Any, argument: Var) -> tuple[int, ...]:
     if feature.type.HasField("imageType"):
         image = feature.type.imageType
         channels = (size or 1 for size in (argument.shape or ())[:-2])
@@ -276,7 +275,7 @@ def open_model(path: Path) -> tuple[Path, Any]:
     with suppress(DecodeError):
         model = schema("Model").Model.FromString(files.read_bytes(file, limit_mb=2047))
     if model is None or not model.WhichOneof("Type"):
-        raise GptlabError(f"{file} is cut short, corrupt or no Core ML model: copy it again.")
+        raise GptlabError(f"{file} is cut short, corrupt or not a Core ML model: copy it again.")
     for stage in stages(model):
         if (kind := str(stage.WhichOneof("Type"))) != "mlProgram":
             what = "an old neural-network model" if kind.startswith("neural") else f"a {kind} model"
@@ -297,7 +296,7 @@ def stages(model: Any) -> list[Any]:
 
 
 def inside(package: Path, file: Path) -> Path:
-    """Refuse a file whose name leads out of the package. A link may, as hub caches need."""
+    """Refuse a path that leads out of the package. Links are allowed, as hub caches use them."""
     if "\0" in str(file) or not Path(os.path.normpath(file)).is_relative_to(package):
         raise GptlabError(f"{package} names a file outside itself ({file}): convert it again.")
     return file

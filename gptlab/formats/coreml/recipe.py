@@ -6,7 +6,7 @@ from gptlab.spec import Layout, Recipe
 
 
 def recipe_of(program: Program, layout: Layout) -> Recipe:
-    """The `layout` has the functions that are loaded."""
+    """Only the functions in `layout`, which are the loaded ones, are looked at."""
     functions = [program.functions[name] for name in layout.functions]
     types = {var.dtype for function in functions for var in function.variables.values()}
     in_blocks = [_is_int8_in_blocks(each, op) for each in functions for op in each.compressed]
@@ -17,6 +17,7 @@ def recipe_of(program: Program, layout: Layout) -> Recipe:
         ios=program.opset,
         precision="fp16" if "float16" in types else "fp32",
         weights=compression if in_blocks else None,
+        # It has a shape only if nothing varies, or only the first input's last axis.
         shape=layout.shape if axes in ([], lengths) else None,
         functions=len(functions),
         has_cache=bool(program.states(layout.functions)),
@@ -30,7 +31,10 @@ def _is_int8_in_blocks(function: Function, op: Op) -> bool:
 
 
 def _logits(function: Function, layout: Layout) -> str | None:
-    """With a row for each token, an axis of the output varies, or equals the fixed length."""
+    """Which rows of logits it gives: "all", "last", or `None` if it is not a language model.
+
+    It gives all if an axis of the output has the input's length, or varies as that does.
+    """
     output = function.variables.get(str(layout.logits))
     tables = [function.operand(op, "x").shape or () for op in function.ops_of("gather")]
     vocabularies = [shape[0] for shape in tables if len(shape) == 2]

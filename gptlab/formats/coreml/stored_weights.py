@@ -53,7 +53,10 @@ def match(program: Program, model: Model | Module) -> Match:
 
 
 def _may_be_folded(stored: Weight, candidates: list[Tensor]) -> bool:
-    """A converter may join matrices into a new shape, or scale rows by a norm that follows."""
+    """Whether an unmatched matrix may be a converter's work, and not damage.
+
+    A converter may join matrices into a new shape, or scale rows by a norm that follows.
+    """
     start = stored[:64].flatten(1).float()
     alike = [tensor[:64].flatten(1) for tensor in candidates if tensor.shape == stored.shape]
     if not alike:
@@ -62,7 +65,7 @@ def _may_be_folded(stored: Weight, candidates: list[Tensor]) -> bool:
 
 
 def _stored_weights(program: Program) -> Iterator[tuple[str, Weight, int, bool]]:
-    """Yield each matrix's name, values and bits, and whether a layer multiplies by it."""
+    """Yield each matrix's name, values and bits (16 if uncompressed), and if a layer reads it."""
     files = WeightFiles()
     seen = set()
     for function in program.functions.values():
@@ -99,7 +102,7 @@ def _bits(function: Function, decoder: Op) -> int:
 
 
 def _nearest(stored: Weight, candidates: list[Tensor]) -> Tensor | None:
-    """A package may keep only the first rows of a table of positions."""
+    """The candidate most like `stored`, cut to its rows: a table of positions may be shortened."""
     start = stored[:16].float()
     rows = stored.shape[0]
     fitting = [tensor[:rows] for tensor in candidates if tensor[:rows].shape == stored.shape]

@@ -92,7 +92,7 @@ def build_program(request: Request, layout: Layout, calibrated: Path | None = No
 def _write_program(request: Request, layout: Layout, path: Path, calibrated: Path | None) -> None:
     """The last step of `ct.convert` alone: the graph is already as it should be shipped."""
     written = tempfile.mkdtemp()
-    empty = tempfile.mkdtemp()
+    empty = tempfile.mkdtemp()  # coremltools would copy the weights, so they are moved in last
     try:
         spec = backend.load(
             build_program(request, layout, calibrated),
@@ -165,8 +165,9 @@ def _compression_config(kind: str, shape: tuple[int, ...], uses: set[str]) -> An
     dtype = kind.removesuffix("-block")
     if kind == "int8" or len(shape) != 2:
         return optimize.OpLinearQuantizerConfig(dtype=dtype)  # one scale a channel
+    # From here, "int8-block" takes the same size of block as "int4".
     if kind == "int4" and uses >= {"gather", "linear"}:
-        # A tied head meets a few huge features, which magnify any error in their own columns.
+        # A tied head gets a scale for each column, since a few of its inputs are huge.
         block = shape[0], 1
     elif "matmul" in uses:  # whose weight is [inputs, outputs]
         block = schemes.Scheme("int4", shape[::-1]).block, 1

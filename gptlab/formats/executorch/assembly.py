@@ -26,9 +26,10 @@ LITERALS = {bool: schema.Bool, int: schema.Int, float: schema.Double, str: schem
 
 
 class File:
-    """Kernels read their constants from one segment, and XNNPACK finds its matrices by name.
+    """A `.pte` being built. Kernels read constants from segment 0. XNNPACK finds matrices by name.
 
-    The `embedding` starts that segment, which also goes by its name. So a tied head shares it.
+    Segment 0 starts with the `embedding`, and is also stored under the embedding's name. So
+    XNNPACK finds a tied head there, and the file holds that matrix only once.
     """
 
     def __init__(self, data: dict[str, bytes], embedding: Tensor) -> None:
@@ -62,7 +63,7 @@ class File:
         blocks = [self.data[name] for name in self.constants]
         blocks = [block + bytes(-len(block) % ALIGNMENT) for block in blocks]
         starts = accumulate(map(len, blocks[:-1]), initial=0)
-        offsets = [0, *starts]  # the first stands for no tensor
+        offsets = [0, *starts]  # index 0 is reserved: it means that a tensor is not a constant
         named = {self.embedding: b"".join(blocks)}
         named |= {name: self.data[name] for name in sorted(self.matrices - {self.embedding})}
         entries = {name: DataEntry(index, ALIGNMENT, None) for index, name in enumerate(named)}
@@ -80,7 +81,7 @@ class File:
 
 
 def unique_name(name: str, data: bytes, salt: str) -> str:
-    """On Android, all the models in an app share packed weights by name, so it gets a digest."""
+    """Add a digest to the name: on Android, an app's models share packed weights by name."""
     digest = hashlib.sha256(data)
     digest.update(salt.encode())
     return f"{name}:{digest.hexdigest()[:16]}"

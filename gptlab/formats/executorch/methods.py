@@ -42,6 +42,7 @@ class CachedForward(AndroidForward):
     """
 
     HEAD_AXIS = 2
+    rotates_key_bias_separately = False
     position: Tensor  # of this call's first token
     start: Tensor  # the same, as a plain number
 
@@ -57,10 +58,6 @@ class CachedForward(AndroidForward):
     @property
     def gives_last_row(self) -> bool:
         return self.request.options.logits == "last"
-
-    @property
-    def rotates_key_bias_separately(self) -> bool:
-        return False
 
     def head(self, x: Var) -> Var:
         """The runner takes [1, vocab] or [1, T, vocab]. Reshaping the logits would copy them."""
@@ -114,7 +111,7 @@ def build(
     inputs = [Tensor(spec.name, spec.dtype, spec.at(request.length)) for spec in specs]
     kernels: Any = Kernels()
     forward = CachedForward if request.context else AndroidForward
-    unscaled = replace(decoder, residual_scale=1.0)  # which only fp16 needs
+    unscaled = replace(decoder, residual_scale=1.0)  # only fp16 needs a smaller residual stream
     logits = forward(kernels, request, unscaled, weights)(*inputs)
     return Method(inputs, kernels.calls, logits, kernels.states)
 
@@ -125,7 +122,7 @@ def room_for(dtype: str, shape: tuple[int, ...]) -> int:
 
 
 def arena(method: Method) -> dict[Tensor, range]:
-    """The bytes of each input and result: the first gap that no live tensor is in."""
+    """Place each input and result in the first gap between the tensors that are still in use."""
     last_use = {tensor: call for call in method.calls for tensor in call.tensors()}
     places: dict[Tensor, range] = {}
     live: list[Tensor] = []

@@ -18,7 +18,7 @@ from gptlab.spec import Request
 
 
 def match_4_bits(package: Package, request: Request, model: Model) -> Match:
-    """Calibration gives other codes on another machine, so these are read from the file."""
+    """Read the codes from the file, since calibrating again may give different ones."""
     file = deserialize_pte_binary(package.path.read_bytes())
     data = {plain_name(key): stored for key, stored in _by_name(file)}
     found = Match(fewest_bits=4, is_calibrated=request.is_calibrated)
@@ -60,7 +60,10 @@ def _unpacked(
 
 
 def match_traced(model: Model) -> Match:
-    """Earlier releases rounded each of transformers' tensors, and centred only a tied one."""
+    """Match a traced int8 package, as earlier releases wrote them.
+
+    They rounded each large tensor but the positions, and centred only a tied embedding.
+    """
 
     def scheme(part: Part, original: Original) -> schemes.Scheme:
         is_rounded = original.tensor.numel() >= schemes.SMALLEST and part.role != "positions"

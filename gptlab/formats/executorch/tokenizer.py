@@ -16,14 +16,14 @@ def mend(path: Path) -> None:
         steps.append({"type": "Replace", "pattern": {"String": " "}, "content": mark})
         saved["normalizer"] = {"type": "Sequence", "normalizers": steps}
         saved["pre_tokenizer"] = None
-    # The runner decodes a token at a time, so this decoder would strip the space from every word.
+    # The runner decodes a token at a time, so a Strip step would drop the space before each word.
     if decoders := (saved["decoder"] or {}).get("decoders"):
         saved["decoder"]["decoders"] = [each for each in decoders if each["type"] != "Strip"]
     path.write_text(json.dumps(saved, ensure_ascii=False), encoding="utf-8")
 
 
 def encode(path: Path, texts: list[str]) -> list[list[int]]:
-    """This runs in a worker."""
+    """The ids that ExecuTorch's own tokenizer gives for each text. This runs in a worker."""
     from pytorch_tokenizers import CppHFTokenizer
 
     tokenizer = CppHFTokenizer()

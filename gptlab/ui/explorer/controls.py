@@ -43,7 +43,7 @@ def menu(label: str, help: str, choices: dict[Any, str]) -> widgets.Dropdown:
 
 
 def number(label: str, help: str, value: int, most: int) -> widgets.BoundedIntText:
-    """It starts at `value` or above."""
+    """`value` is both its first value and the least that it takes."""
     return widgets.BoundedIntText(value, min=value, max=most, description=label, tooltip=help)
 
 

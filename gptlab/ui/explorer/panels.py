@@ -19,7 +19,7 @@ from gptlab.ui.explorer.controls import box, button, reveal, text
 
 
 class Panels:
-    """Each has a button, and at most one is open."""
+    """Panels that each open from a toggle button. At most one is open."""
 
     def __init__(self, opened: Callable[[], None]) -> None:
         self.open: str | None = None

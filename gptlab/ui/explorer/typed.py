@@ -7,7 +7,7 @@ from gptlab.errors import GptlabError, numbers_in, positive_number
 
 def app_share(text: str) -> float | None:
     try:
-        mb = float(text.lower().removesuffix("mb")) if text.strip() else None
+        mb = float(text.strip().lower().removesuffix("mb")) if text.strip() else None
     except ValueError:
         raise GptlabError(f"Type the app's share as a number of MB, not {text!r}.") from None
     return mb and positive_number("The app's share", mb)
@@ -23,7 +23,7 @@ def whole_numbers(text: str, what: str) -> list[int]:
 
 
 def one_number(text: str, what: str) -> int | None:
-    numbers = whole_numbers(text.replace(",", ""), what)
+    numbers = whole_numbers(re.sub(r",(?=\d{3}\b)", "", text), what)
     if len(numbers) > 1:
         raise GptlabError(f"Type one number for the {what}, not {text!r}.")
     return numbers[0] if numbers else None

@@ -38,7 +38,7 @@ class Meter:
         return sum(self.found.parts.values())
 
     def percent(self, mb: float) -> float:
-        """A size as a share of the meter. An unknown peak needs room to run on past the budget."""
+        """A size as a share of the meter's width. An unknown peak gets a wider right margin."""
         longest = max(self.total_mb, self.found.limit.mb if self.found.limit else 0)
         return 100 * mb / (longest or 1) / (1.3 if self.found.high_mb is None else 1.08)
 

@@ -65,7 +65,7 @@ class Offline(Preprocessor):
         when = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
         resources["plotly_js"] = get_plotlyjs()
         resources["style"] = TEMPLATES.get_template("style.css").render()
-        resources["provenance"] = f"Written {when} on {host.name()} with {host.versions()}."
+        resources["provenance"] = f"Written {when} on {host.name()}. Versions: {host.versions()}."
         return notebook, resources
 
 

@@ -57,24 +57,28 @@ def write_report(
     from gptlab.ui.pages import report  # nbconvert is slow to import
 
     budget = Budget.of(budget_mb, app_mb)
-    listed = [row for row in rows(study.runs, study.runs, budget) if row.fit][-MOST_DRAWN:]
+    listed = [row for row in rows(study.runs, study.runs, budget) if row.fit]
     meter = None
     if listed:
         best = min(listed, key=_rank)
         assert best.fit
         meter = Meter(explain(best.fit.subject, study.runs, budget))
-    page = [block("studies.answer", meter, listed), *evidence(study)]
+    page = [block("studies.answer", meter, listed[-MOST_DRAWN:]), *evidence(study)]
     return report.write("gptlab study", page, path, overwrite)
 
 
 def _rank(row: Row) -> tuple[float, ...]:
+    """The best is lowest. It has a limit, real weights, the best verdict, then a passed check."""
     run, fit = row.run, row.fit
     assert run and fit
     return not fit.limit, run.has_random_weights, fit.grade, not _is_verified(run), fit.low_mb
 
 
 def rows(listed: Sequence[Run], runs: Sequence[Run], budget: Budget) -> list[Row]:
-    """Judge each package by `runs`, unless another checkpoint has been saved over its own."""
+    """A row for each listed run, with a verdict that uses `runs` as evidence.
+
+    A run gets no verdict if a later run has another checkpoint in the same folder.
+    """
     checkpoints = [run.request.model.checkpoint for run in listed if run.request]
     latest = {each.folder: each for each in checkpoints if each and each.folder}
     found = []
@@ -88,7 +92,7 @@ def rows(listed: Sequence[Run], runs: Sequence[Run], budget: Budget) -> list[Row
 
 
 def evidence(study: Study) -> list[Bundle]:
-    """No plot here has the budget on it: a footprint is only a part of what must fit."""
+    """The plots and tables. None shows the budget, as a footprint is only part of what must fit."""
     focus = next((run for run in reversed(study.runs) if run.logits), None)
     return [*overview(study, focus), *detail(study, focus)]
 

@@ -82,10 +82,16 @@ def by_row(title: str, names: Sequence[str], row_height: int, **layout: Any) -> 
     made = figure(
         title, height=155 + row_height * count, legend=LEGEND_ON_TOP, margin={"r": 50, "t": 95}
     )
-    made.update_xaxes(title="MB")
-    made.update_yaxes(tickvals=list(range(count)), ticktext=names, range=[count - 0.5, -0.5])
-    made.update_yaxes(showgrid=False, zeroline=False)
-    return made.update_layout(layout)
+    made.update_yaxes(
+        tickvals=list(range(count)),
+        ticktext=names,
+        range=[count - 0.5, -0.5],
+        showgrid=False,
+        zeroline=False,
+    )
+    return made.update_layout(
+        layout, xaxis_title="MB", title_y=0.99
+    )  # the title is above the legend
 
 
 def plain(text: object) -> str:

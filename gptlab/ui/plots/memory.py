@@ -158,7 +158,9 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
     add_part("weights (planned)", GREEN, copied)
     add_part("activations (planned)", BLUE, [run.planned_activations for run in rows])
     add_part("unexplained", ORANGE, [run.unexplained for run in rows])
-    add_part("mapped weights (planned)", GREEN, mapped, marker_pattern_shape="/")
+    add_part(
+        "mapped weights (planned)", GREEN, mapped, marker_pattern_shape="/", textfont_color=GREY
+    )
     made.update_traces(insidetextanchor="middle", textangle=0, constraintext="both")
     made.add_scatter(
         name="highest reading",
@@ -185,7 +187,7 @@ def waterfall(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         titles.append(", ".join(phrases))
     steps = np.diff(totals)
     sizes = [totals[0], *steps, totals[-1]]
-    title = "What each step saves: weights, states and activations (planned)"
+    title = "What each step saves: weights, cache and activations (planned)"
     made = by_row(title, [*map(plain, titles), "what is left"], 36, margin_t=60)
     made.add_row_bars(
         x=sizes,

@@ -65,6 +65,9 @@ def _table(study: Study, *columns: str) -> pd.DataFrame:
         raise GptlabError("No run was measured without an error: see the table's error column.")
     for column in columns:
         require_choice("An axis", column, table.columns)
+    for name in settings_in(table):
+        if table[name].hasnans:  # or the runs with no compression, say, would not be drawn
+            table[name] = table[name].astype(str).fillna("unset")
     return table
 
 

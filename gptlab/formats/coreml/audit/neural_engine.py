@@ -115,9 +115,9 @@ def long_axes(function: Function) -> Messages:
         sizes = [size or 1 for size in var.shape or ()]
         if max(sizes[-2:], default=1) > MAX_SIDE or max(sizes, default=1) > MAX_CHANNELS:
             yield (
-                f"{_with_shape(var)} has an axis that is likely too long for the Neural Engine. "
-                "One developer measured a limit of 65,536, and before the A16, of 16,384 for the "
-                "last two axes."
+                f"{_with_shape(var)} has an axis that is likely too long for some Neural Engines. "
+                "One developer measured a limit of 16,384 for the last two axes before the A16 "
+                "chip, and otherwise 65,536."
             )
 
 

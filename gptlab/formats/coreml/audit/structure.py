@@ -97,7 +97,7 @@ def computed_shapes(function: Function) -> Messages:
         types = ", ".join(sorted({op.type for op in computed}))
         yield (
             f"Shapes are computed at run time for {len(computed)} of the package's ops ({types}), "
-            f"starting with {computed[0].name}. Such ops can keep a model off the Neural Engine."
+            f"first at {computed[0].name}. Such ops can keep a model off the Neural Engine."
         )
 
 

@@ -20,7 +20,10 @@ RULES = Rules()
 
 @RULES.of_package(
     "uncompressed-weights",
-    Remedy("Choose a block or group size that divides the weight's dimensions."),
+    Remedy(
+        "In coremltools, choose a block or group size that divides the weight's dimensions. "
+        'In gl.convert, a large int8 head is compressed only with target="iOS18" or logits="last".'
+    ),
 )
 def uncompressed(program: Program) -> Messages:
     """Only a layer's weights count: a mask, or a table of positions, is better left exact."""
@@ -66,7 +69,7 @@ def duplicated(program: Program) -> Messages:
     wasted = sum(size * (len(names) - 1) for (_, size), names in copies.items())
     for names in copies.values():
         if len(names) > 1:
-            yield f"{' and '.join(names)} hold the same bytes. Copies take {megabytes(wasted)}."
+            yield f"{' and '.join(names)} hold the same bytes. All copies take {megabytes(wasted)}."
 
 
 @RULES.of_package(
@@ -86,7 +89,7 @@ def infinite(program: Program) -> Messages:
                 names.append(name)
     if names:
         yield (
-            f"The fp16 constant {', '.join(names[:3])} holds infinities. That is usual in a "
+            f"There are fp16 infinities in {', '.join(names[:3])}. That is usual in a "
             "causal mask, but it gives NaN if a whole row is masked, or if it is multiplied by 0."
         )
 

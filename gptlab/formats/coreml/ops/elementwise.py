@@ -35,6 +35,7 @@ GELUS: dict[str, Kernel] = {
 
 
 def _from_torch(name: str) -> Kernel:
+    """Wrap it in a lambda, since `op` reads the operands' names from the signature."""
     kernel = getattr(torch if hasattr(torch, name) else functional, name)
     return (lambda x: kernel(x)) if name in UNARY else (lambda x, y: kernel(x, y))
 
@@ -64,6 +65,7 @@ def _over_axes(kernel: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
     def reduce(x: Tensor, axes: list[int] | None = None, keep_dims: bool = False) -> Tensor:
         axes = list(range(x.ndim)) if axes is None else [axis % x.ndim for axis in axes]
         kept = [axis for axis in range(x.ndim) if axis not in axes]
+        # Merge the reduced axes into one last axis. The added axis serves when there are none.
         result = kernel(wide(x).permute(kept + axes)[..., None].flatten(len(kept)))
         ones = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return result.reshape(ones) if keep_dims else result

@@ -45,7 +45,7 @@ def range_1d(end: float, start: float, step: float) -> Tensor:
 
 @op
 def reshape(x: Tensor, shape: list[int]) -> Tensor:
-    if 0 not in shape:
+    if 0 not in shape:  # this is only for speed
         return x.reshape(shape)
     inherited = (1,) * len(shape) + x.shape  # a 0 takes the size that lines up from the right
     return x.reshape([size or inherited[i - len(shape)] for i, size in enumerate(shape)])
