@@ -104,7 +104,7 @@ def test_a_worker_killed_while_it_plans_is_an_error_and_is_run_again(empty_cache
         (run,) = gl.sweep(TINY, shape=gl.Static(8)).runs
         advice = gl.advise(TINY, 48, 8)
     assert "While planning" in run.error and run.planned_weights is None
-    assert not advice.table().fits.any() and "While planning" in repr(advice)
+    assert not advice.table().fits.any() and "while planning" in repr(advice)
     assert gl.sweep(TINY, shape=gl.Static(8)).runs[0].error is None
 
 

@@ -1,4 +1,4 @@
-"""Calibrating a checkpoint's 4-bit weights, once for all shapes."""
+"""Round a checkpoint's weights to 4 bits, guided by a text. The cached result serves any shape."""
 
 from functools import partial
 from pathlib import Path

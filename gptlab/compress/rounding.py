@@ -19,7 +19,8 @@ BATCH = 64  # columns whose errors are passed on to the rest together
 BOUNDS: dict[str | None, tuple[int, int]] = {"int8": (-127, 127), "int4": (-8, 7)}
 TINY = 2**-24  # the smallest positive fp16
 
-Grid = Callable[[Tensor, int | slice], tuple[Tensor, Tensor]]  # a column's codes, and their values
+# Rounds some columns, given their values and their indices. Returns codes and the rounded values.
+Grid = Callable[[Tensor, int | slice], tuple[Tensor, Tensor]]
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Rounded:
 
     codes: Tensor  # integers, or indices into a palette
     table: Tensor  # a scale for each block, or the palette
-    vectors: dict[str, Tensor]
+    vectors: dict[str, Tensor]  # column_means, column_scales and row_scales, where it has them
     loss: float = 0.0  # the divergence that rounding is expected to add, if there was a hessian
 
     def packed(self) -> "Packed":
@@ -77,7 +78,7 @@ def round_matrix(
     importance = torch.ones(scheme.shape[1])
     gptq = None
     if hessian is not None:
-        spread = vectors.get("column_scales", importance)
+        spread = vectors.get("column_scales", importance)  # `importance` is still all ones
         hessian = hessian * spread * spread[:, None]
         importance = hessian.diagonal()
         gptq = _Gptq(hessian)
@@ -106,7 +107,11 @@ def round_matrix(
 
 
 def vectors_of(weight: Tensor, scheme: Scheme) -> dict[str, Tensor]:
-    """Scales are about 1, so that what passes between them stays inside fp16's range."""
+    """The means and scales that are taken out of a matrix before it is rounded.
+
+    The graph applies them around the product. Scales have a median of 1, so that the values
+    between those steps stay inside fp16's range.
+    """
     vectors: dict[str, Tensor] = {}
     sample = weight[:: max(1, weight.numel() // ELEMENTS)].float()
     if "column_means" in scheme.vectors:
@@ -222,7 +227,7 @@ class _Gptq:
             for i in range(start, end):
                 codes[order[i]], rounded = grid(columns[i], order[i])
                 values[order[i]] = rounded
-                error = columns[i].sub_(rounded)
+                error = columns[i].sub_(rounded)  # in place: `addmm_` below reads these errors
                 columns[i + 1 : end].addr_(self.fractions[i, i + 1 : end], error, alpha=-1)
             columns[end:].addmm_(self.fractions[start:end, end:].T, columns[start:end], alpha=-1)
         return codes.T, values.T

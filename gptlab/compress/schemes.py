@@ -42,7 +42,7 @@ class Scheme:
             found |= {"row_scales": rows, "column_scales": columns}
         if self.scales_columns or (self.is_centred and self.kind):
             found["column_scales"] = columns
-        if self.is_centred:  # a few columns are huge, and meet the head's few huge features
+        if self.is_centred:  # a few of the head's columns are huge, and so are their inputs
             found["column_means"] = columns
         return found
 

@@ -152,8 +152,9 @@ class Advice:
             found.append(f"The conversion that needs least is {leanest}. {words.need(leanest.fit)}")
         if any(each.is_verified and each.fit.verdict == MAY_FIT for each in self.candidates):
             found.append('To try a package that may fit, pass accept="may fit".')
-        if any(run.error for run in self.study.runs):  # not quoted: errors hold private paths
-            found.append("A candidate failed: the advice's table() has the reason.")
+        # A report shows this, so it quotes `failure`: an `error` can hold private paths.
+        if failure := next((run.failure for run in self.study.runs if run.error), None):
+            found.append(f"A candidate failed, and the advice's table() has its error. {failure}")
         return found
 
     def reason(self, candidate: Candidate) -> str:

@@ -1,4 +1,4 @@
-"""Python for people to paste."""
+"""Write calls to gptlab as source code, for people to paste into a notebook."""
 
 import json
 from typing import Any

@@ -21,7 +21,8 @@ Encoded = tuple[str | None, rounding.Rounded]  # with no kind of compression, th
 class ModelWeights:
     """A `WeightSource`. Each weight is read and compressed once, however many functions use it."""
 
-    # Each format defines how a named constant, and a named matrix of some kind, join its function.
+    # Each format defines these. `declare(name, values)` adds a constant to the function, and
+    # `decode(name, kind, rounded)` adds a compressed matrix.
     declare: Callable[..., Var]
     decode: Callable[..., Var]
 
@@ -121,7 +122,7 @@ def match(model: Model, options: Options) -> Match:
 
 
 def rounded_again(model: Model, scheme_for: Callable[[Part, Original], schemes.Scheme]) -> Match:
-    """Round the model's matrices again, for a format whose own cannot be read back.
+    """Round the model's matrices again, for a format whose weights cannot be read back.
 
     A package that holds other weights then fails on its logits.
     """

@@ -6,9 +6,10 @@ CACHE = "kv_cache"
 
 
 class Cache:
-    """One state for every layer, since the Neural Engine refuses several: [slabs, K, L, D].
+    """All layers share one state, [slabs, K, L, D], since the Neural Engine refuses several.
 
-    All that it holds is kept by position, so going back to an earlier token needs no undoing.
+    A slab is one layer's keys or its values: see `Decoder.slabs_before`. Everything is stored by
+    position, so going back to an earlier token needs no undoing.
     """
 
     def __init__(self, mb: Builder, state: Var, position: Var) -> None:

@@ -113,6 +113,7 @@ class Function:
 
     @cached_property
     def decoders(self) -> dict[str, Op]:
+        """For each compressed weight's name, the op that decompresses it."""
         return {var.name: op for op in self.compressed for var in op.outputs}
 
     def ops_of(self, *types: str) -> list[Op]:
@@ -141,6 +142,7 @@ class Function:
         """For each op, the tensors that nothing needs once it has run."""
         last_use = dict.fromkeys(self.arguments, 0)
         for index, op in enumerate(self.ops):
+            # Only inputs and results expire. The filter leaves out constants and states.
             for name in (*filter(last_use.__contains__, op.reads), *op.writes):
                 last_use[name] = index
         expiring: list[list[str]] = [[] for _ in self.ops]
@@ -151,7 +153,11 @@ class Function:
 
     @cached_property
     def updates_in_place(self) -> frozenset[str]:
-        """The slice updates that go straight back to their state, while no view of one is alive."""
+        """The `slice_update` ops that need no copy of their state.
+
+        The next op must write the result back to the state that it was read from. No tensor that
+        is still needed may share a state's memory.
+        """
         state_reads = {op.name: op.reads for op in self.ops_of("read_state")}
         views: set[str] = set()  # the live tensors that may share a state's memory
         found = set()

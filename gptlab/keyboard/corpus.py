@@ -22,9 +22,10 @@ def messages_in(text: Text, least_words: int = 1) -> list[str]:
     messages = [" ".join(line.split()) for line in lines if line.strip()]
     if messages and all(map(os.path.isfile, messages)):
         raise GptlabError(f"A string is the text itself. For the file, pass Path({messages[0]!r}).")
-    if (count := sum(len(message.split()) for message in messages[:least_words])) < least_words:
-        problem = "too short" if count else "empty"
-        raise GptlabError(f"The text is {problem}: give at least {least_words} words.")
+    if not messages:
+        raise GptlabError("The text is empty: give some messages.")
+    if sum(len(message.split()) for message in messages[:least_words]) < least_words:
+        raise GptlabError(f"The text is too short: give at least {least_words} words.")
     return messages
 
 

@@ -28,7 +28,7 @@ class Score:
     suggester: str
     savings: float  # 1 - keys / characters
     top3: float  # the share of words that are offered before their first letter
-    calls_per_key: float  # of the package, each time that suggestions are asked for
+    calls_per_key: float  # calls to the package for each set of suggestions
     ms_per_key: float
 
 
@@ -79,7 +79,8 @@ def keystrokes(
     messages = _unseen(given, lexicon) if lexicon else given
     search = search_of(model, package, start)
     blocking, words = suggesting.blocking, suggesting.words
-    all_blocked = Blocking.of(blocked, allow_offensive)  # a lexicon has lost these words already
+    # With a lexicon, `blocking` omits the words that its table lacks. The model alone needs all.
+    all_blocked = Blocking.of(blocked, allow_offensive)
     suggesters = {"model": lambda typed: search.next_words(typed, count, all_blocked)}
     if words:
         alone = partial(words.candidates, vocabulary=search.vocabulary, next_tokens=None)

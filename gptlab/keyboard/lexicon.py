@@ -41,8 +41,9 @@ class LeftOut(pd.DataFrame):
 class Lexicon:
     """Which words follow which in a text, as far as that gives away nothing private.
 
-    A word is kept only if `dictionary` or `allowed` has it, and a phrase only if it is in three
-    different messages.
+    A word is kept if `dictionary` or `allowed` has it, and a phrase only if it is in three
+    different messages. With `dictionary=None`, which is for public text, any word that is in three
+    different messages is kept, even a name.
     """
 
     @workers.progress("Counting words")

@@ -166,7 +166,7 @@ class Sampler(workers.Watcher):
 
 
 def thin(values: np.ndarray) -> list[int]:
-    """The indices of about `POINTS` samples, every local extreme among them."""
+    """The indices of about `POINTS` samples: the ends, and each stretch's lowest and highest."""
     kept = {0, len(values) - 1}
     for chunk in np.array_split(np.arange(len(values)), min(len(values), POINTS // 2)):
         kept.update((int(chunk[values[chunk].argmin()]), int(chunk[values[chunk].argmax()])))

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from gptlab import cache, workers
 from gptlab.errors import GptlabError
-from gptlab.formats import LOAD_OPTIONS, RUNTIMES, LoadOptions, format_of
+from gptlab.formats import FORMAT_OF_RUNTIME, LOAD_OPTIONS, RUNTIMES, LoadOptions
 from gptlab.measurement import host
 from gptlab.measurement.identity import Label
 from gptlab.measurement.run import Run
@@ -25,7 +25,7 @@ from gptlab.text import prompts
 
 Point = dict[str, Any]  # one value for each name in the grid
 
-OF_DASK = "get_executor"  # a method that tells a Dask client from any other executor
+OF_DASK = "get_executor"  # only a Dask client has a method of this name
 MAX_POINTS = 10_000
 NAMES = ("shape", *OPTIONS, *LOAD_OPTIONS, "length", "limit_mb")
 Submit = Callable[[Trial], Future[Run]]
@@ -81,6 +81,7 @@ def _expand(model: Model, grid: dict[str, Any]) -> list[Point]:
         axes[name] = values
     if not 1 <= (count := math.prod(map(len, axes.values()))) <= MAX_POINTS:
         raise GptlabError(f"The grid has {count:,} points: give it 1 to {MAX_POINTS:,}.")
+    # `item` turns a NumPy scalar into a Python one.
     plain = ([each.item() if hasattr(each, "item") else each for each in v] for v in axes.values())
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*plain)]
 
@@ -97,6 +98,7 @@ def _refused(model: Model, point: Point, error: str) -> Run:
     plain = {k: v if isinstance(v, int | float | None) else str(v) for k, v in point.items()}
     if plain.get("calibration") is not None:
         plain["calibration"] = prompts.digest(str(plain["calibration"]))
+    # A point that changes the model's settings is of another model, so it does not get this name.
     name = None if point.keys() & model.settings else str(model)
     shape = str(plain.pop("shape", "")) or None
     label = Label(name, shape, model.settings | plain)
@@ -125,10 +127,10 @@ def run_on(executor: Any, trials: Sequence[Trial], done: Done) -> None:
 
 def require_core_ml(executor: Any, trials: Iterable[Trial]) -> None:
     """Refuse a sweep before any point runs, if one needs Apple's runtime and no machine has it."""
-    if not (trial := next(filter(_needs_a_mac, trials), None)):
+    if not any(map(_needs_a_mac, trials)):
         return
     if not hasattr(executor, OF_DASK):
-        format_of(trial.request).runtime_for(LoadOptions("coreml"))
+        FORMAT_OF_RUNTIME["coreml"].runtime_for(LoadOptions("coreml"))
         return
     machines = executor.scheduler_info(n_workers=-1)["workers"].values()
     if not any(machine["resources"].get("coreml") for machine in machines):
@@ -148,7 +150,7 @@ def _on_dask(client: Any, first: Trial) -> Submit:
     anywhere = client.get_executor(pure=False)
     on_a_mac = client.get_executor(pure=False, resources={"coreml": 1})
     task: tuple[Any, ...] = (Trial.run,)
-    checkpoint = first.request.model.checkpoint  # a sweep has one
+    checkpoint = first.request.model.checkpoint  # all the trials of a sweep share it
     if checkpoint and checkpoint.folder:  # which only this machine can see
         contents = {file.name: file.read_bytes() for file in checkpoint.local_files()}
         (scattered,) = client.scatter([contents], broadcast=True)

@@ -358,7 +358,7 @@ def _require_divisible(sizes: dict[str, int], name: str, by: str) -> None:
     if size % sizes[by]:
         divisors = ", ".join(str(n) for n in range(1, 65) if size % n == 0)
         raise GptlabError(
-            f"{name} ({size}) must be divisible by {by} ({sizes[by]}): try {divisors}."
+            f"{name} ({size}) must be divisible by {by} ({sizes[by]}): try {divisors} for {by}."
         )
 
 

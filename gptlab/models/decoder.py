@@ -12,7 +12,7 @@ Sizes = tuple[int, ...]
 
 MAX_WIDTH = 2**22
 
-# Groups of roles.
+# Groups of roles. A role is what a weight is for, whatever a checkpoint calls it.
 QKV = ("query", "key", "value")
 ATTENTION = frozenset([*QKV, "output"])
 MLP = frozenset(["gate", "up", "down"])
@@ -61,9 +61,9 @@ class Decoder:
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: float
     gain_offset: float = 0.0  # added to each norm's stored weight
-    norms_inputs: bool = True  # what attention and the MLP read from the residual stream
-    query_key_norm: Literal["head", "projection"] | None = None  # what each such norm spans
-    norms_branches: bool = False  # what attention and the MLP add to the residual stream
+    norms_inputs: bool = True  # whether attention and the MLP each have a norm before them
+    query_key_norm: Literal["head", "projection"] | None = None  # a norm per head, or over all
+    norms_branches: bool = False  # whether attention and the MLP each have a norm after them
     parallel_branches: bool = False  # the MLP reads the stream from before attention added to it
     # The graph keeps the residual stream this much smaller, to stay in fp16's range. Only norms
     # read the stream, and they undo any scale.
@@ -211,7 +211,7 @@ class Decoder:
 
     @property
     def counts(self) -> dict[Part, int]:
-        """How many parts have each role, without a walk through the layers. 0 is any layer."""
+        """How many parts have each role. `Part(role, 0)` stands for that role in all layers."""
         convs = len(self.conv_layers)
         counts = {Part(role): 1 for role in self.outer_shapes}
         counts |= {Part(role, 0): self.n_layer - convs for role in self.attention_shapes}
@@ -228,8 +228,9 @@ class Decoder:
         return total
 
     def slabs_before(self, layer: int) -> int:
-        """The cache is a stack of slabs. Attention has one of keys and one of values, and a
-        convolution as many as its inputs fill.
+        """Where a layer starts in the KV cache, a stack of [n_kv_head, context, head_dim] slabs.
+
+        Attention takes two slabs, for keys and values. A convolution's inputs take `groups` slabs.
         """
         convs = sum(each < layer for each in self.conv_layers)
         return 2 * (layer - convs) + self.groups * convs

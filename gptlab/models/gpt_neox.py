@@ -59,6 +59,7 @@ class GPTNeoX(Model, frozen=True):
         return {"rope_parameters": read_rope(config | renamed)}
 
     def checkpoint_names(self, name: str) -> list[str]:
+        """Pythia's checkpoints call the head `embed_out`."""
         return [*super().checkpoint_names(name), name.replace("lm_head", "embed_out")]
 
     def rows(self, part: Part) -> slice | list[int]:

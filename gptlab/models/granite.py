@@ -47,7 +47,7 @@ class Granite(LlamaLike, frozen=True):
 
     @classmethod
     def standardise(cls, config: Config) -> Config:
-        """Only Mamba reads `time_step_limit`, whose infinity is saved in a special format."""
+        """Drop `time_step_limit`: only Mamba reads it, and its infinity has a special format."""
         layer_types = config.get("layers_block_type", config.get("layer_types"))
         return config | {"layer_types": layer_types, "time_step_limit": None}
 
@@ -56,12 +56,12 @@ class Granite(LlamaLike, frozen=True):
         dense = 'choose a dense Granite, with no "h" in its name'
         if config["num_local_experts"]:
             raise GptlabError(f"num_local_experts must be 0: {dense}.")
-        types = config["layer_types"] or ["mamba"]
+        types = config["layer_types"] or ["mamba"]  # as transformers assumes
         if isinstance(types, list) and ("mamba" in types or "linear_attention" in types):
             raise GptlabError(f"layer_types has Mamba layers, which are not supported: {dense}.")
-        for_each_layer(config, "layer_types", ("attention", FULL))
+        for_each_layer(config, "layer_types", ("attention", FULL))  # only as a check
         return super().derived_settings(config)
 
     def config(self) -> Config:
         dense = {"layer_types": [FULL] * self.n_layer, "num_local_experts": 0}
-        return super().config() | dense | {"mamba_n_heads": 1}  # which must divide any width
+        return super().config() | dense | {"mamba_n_heads": 1}  # unused, but must divide the width

@@ -6,7 +6,8 @@ from gptlab.models.base import Model
 from gptlab.models.configs import Rope
 from gptlab.models.decoder import ATTENTION, MLP, Decoder
 
-RESIDUAL_SCALE = 0.25  # SmolLM2's stream reaches 24,000, and Gemma 3's 104,000
+# fp16 ends at 65,504. SmolLM2's residual stream reaches 24,000, and Gemma 3's 104,000.
+RESIDUAL_SCALE = 0.25
 
 
 def biased(attention: bool, mlp: bool = False) -> frozenset[str]:
@@ -15,7 +16,7 @@ def biased(attention: bool, mlp: bool = False) -> frozenset[str]:
 
 
 class LlamaLike(Model, frozen=True):
-    """The tensors and the first settings of Llama, and of the families that grew from it."""
+    """The tensor names and settings that Llama shares with the families that grew from it."""
 
     TENSORS = {
         "embedding": "embed_tokens",
@@ -69,7 +70,10 @@ class LlamaLike(Model, frozen=True):
 
 
 class Llama(LlamaLike, frozen=True):
-    """Sizes under GPT-2's names, other settings under transformers', and a seed."""
+    """A Llama model. Its weights are random, from `seed`, unless it comes from `from_pretrained`.
+
+    Sizes have GPT-2's names, such as `n_embd`. Other settings have transformers' names.
+    """
 
     FAMILY = "Llama"
     MODEL_TYPE = "llama"

@@ -28,5 +28,8 @@ class Mistral(LlamaLike, frozen=True):
     @classmethod
     def standardise(cls, config: Config) -> Config:
         if "layer_types" in config:
-            raise GptlabError("layer_types is not supported: with it, the model is a Ministral.")
+            raise GptlabError(
+                "layer_types is not supported: transformers loads a Mistral config that has it "
+                "as another family, Ministral, which gptlab cannot convert."
+            )
         return config

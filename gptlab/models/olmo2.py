@@ -1,4 +1,4 @@
-"""OLMo 2 norms what each branch gives, and not what it reads."""
+"""OLMo 2 puts its norms after attention and the MLP, where Llama puts them before."""
 
 from gptlab.models.decoder import Decoder
 from gptlab.models.llama import LlamaLike, biased
@@ -24,5 +24,5 @@ class OLMo2(LlamaLike, frozen=True):
             norms_inputs=False,
             norms_branches=True,
             query_key_norm="projection",
-            residual_scale=1.0,  # the branches read the stream as it is
+            residual_scale=1.0,  # no norm comes before a branch, so nothing would undo a scale
         )

@@ -17,12 +17,13 @@ from gptlab.models.tensors import MISMATCH, used
 
 
 def reference(model: Any) -> Any:
-    """A warm worker keeps the last model that it built."""
+    """The PyTorch module for a `Model` or a user's `Module`. A worker keeps the last one built."""
     return _reference(model, repr(model.fingerprint()))
 
 
 @lru_cache(maxsize=1)
 def _reference(model: Any, fingerprint: str) -> Any:
+    """`fingerprint` is only part of the cache's key, so that changed weights are read again."""
     built = model.reference()
     for parameter in built.parameters():
         parameter.requires_grad_(False)
@@ -30,7 +31,7 @@ def _reference(model: Any, fingerprint: str) -> Any:
 
 
 forget = _reference.cache_clear  # for a caller that changes the reference's weights
-# The longest prompt that each reference has been asked to remember, and its logits.
+# For each reference, the last prompt that `remembered_logits` had to run, and its logits.
 remembered: WeakKeyDictionary[Any, tuple[list[int], Tensor]] = WeakKeyDictionary()
 
 

@@ -47,7 +47,7 @@ class Trace(pd.DataFrame):
 @workers.progress("Tracing")
 @torch.inference_mode()
 def trace(package: AnyPath, inputs: Inputs | None = None, *, function: str | None = None) -> Trace:
-    """A row for each op, in order. Without `inputs`, seeded ones have the default shape."""
+    """A row for each op, in order. Without `inputs`, it uses random ones of the default shape."""
     loader = open_package(package).loader(LoadOptions("portable", function))
     layout = loader.layout
     model: Any = loader.load()

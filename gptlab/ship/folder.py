@@ -36,8 +36,8 @@ CODE = "Sources/TextPrediction/Code"
 STANDALONE = "Standalone/Predictor.swift"
 KOTLIN = "LanguageModel.kt"
 SWIFT_SOURCES = swift.HERE / "TextPrediction"
-CHECKED_TOKENS = 6  # in the prompt that the Swift tries at its first load
-CHECKED_LOGITS = 16  # of the likeliest tokens after that prompt, and as many of the others
+CHECKED_TOKENS = 6  # in the prompt with which the app checks the package at its first load
+CHECKED_LOGITS = 16  # it checks this many of the top logits, and as many spread over the rest
 SAMPLE_PROMPT = "Once upon a time"
 SAMPLE_TYPED = "See you tom"
 SAMPLE_TOKENS = 12
@@ -58,7 +58,7 @@ class Export:
         has_next_words = self.has_tokenizer and self.package.format.has_swift
         if self.suggesting != Suggesting.of() and not has_next_words:
             raise GptlabError(
-                "Next words are only for iOS, and need a tokenizer: "
+                "Next-word suggestions need a Core ML package and a tokenizer: "
                 "leave lexicon=, blocked=, allow_offensive= and start= unset."
             )
         progress = workers.progress(f"Exporting {self.package.path.name}")
@@ -136,7 +136,7 @@ class Export:
         return contents
 
     def _other_files(self, manifest: str) -> list[str]:
-        """The files besides the README that could be in the way."""
+        """The files to be written, besides the README, that could clash with the user's own."""
         names = [self.package.path.name, "report.html"]
         if self.has_swift:
             names += [manifest, "Predictor.swift", STANDALONE]

@@ -1,4 +1,4 @@
-"""What Python hands to the Swift: rendered templates, and a package's layout."""
+"""Renders the templates of an exported folder, and gives the Swift code a package's layout."""
 
 import re
 from pathlib import Path
@@ -38,7 +38,7 @@ def render(template: str, path: Path, /, **values: Any) -> None:
 def write_nonisolated(source: Path, path: Path) -> None:
     """A copy for an app's own target, where a new Xcode project puts types on the main actor.
 
-    Swift takes the keyword on a type only from 6.1, so the package itself cannot have it.
+    Swift takes the keyword on a type only from 6.1, so the Swift package cannot have it.
     """
     text = TYPE.sub(r"\1nonisolated \2", source.read_text(encoding="utf-8"))
     path.parent.mkdir()

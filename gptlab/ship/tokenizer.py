@@ -82,7 +82,7 @@ def write_tokenizer(
         start_tokens=vocabulary.start_tokens,
         end_tokens=ends,
         control_tokens=tokenizer.all_special_ids,
-        start_text=tokenizer.decode(vocabulary.start_tokens),
+        start_text=prompts.continuation(tokenizer, [], vocabulary.start_tokens),
         end_texts=[prompts.continuation(tokenizer, [end], [end]) for end in ends],
         control_texts=[token.content for token in added if token.special],
         has_template=bool(tokenizer.chat_template),

@@ -1,7 +1,7 @@
 """Shapes: which lengths a package accepts, and how it declares them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -173,7 +173,8 @@ def _checked(kind: str, lengths: Iterable[int]) -> tuple[int, ...]:
     for length in lengths:
         found.add(whole_number("Each length", length))
         if len(found) > MAX_LENGTHS:
-            raise GptlabError(f"{limit}. List fewer: prompts are padded.")
+            count = f", not {len(lengths):,}" if isinstance(lengths, Sized) else ""
+            raise GptlabError(f"{limit}{count}. List fewer: prompts are padded.")
     if len(found) < 2:
         raise GptlabError(f"{limit}. For one, use Static.")
     return tuple(sorted(found))

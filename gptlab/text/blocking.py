@@ -50,7 +50,7 @@ def _pattern(entries: tuple[str, ...]) -> regex.Pattern[str]:
 
 
 def word_list(name: str, words: Iterable[str] | None) -> list[str]:
-    """The words of an argument, one at a time, with accents as a phone types them."""
+    """Check the argument `name`, split its phrases into words, and compose their accents (NFC)."""
     if words is None:
         return []
     listed = list(words) if isinstance(words, Iterable) else [words]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import regex
 
-INITIAL = r"[\p{L}\p{Nd}]"  # a mark starts no word, and emoji end in marks
+INITIAL = r"[\p{L}\p{Nd}]"  # no combining marks: an emoji can end in one, which starts no word
 LETTER = r"[\p{L}\p{Nd}\p{Mn}\p{Mc}]"
 JOINER = r"['\-·\u200C\u200D]"  # as in don't, well-known, col·lega, and Persian's compounds
 WORD = regex.compile(f"{INITIAL}(?:{JOINER}?{LETTER})*")
@@ -12,9 +12,10 @@ DIGIT = regex.compile(r"\p{N}")
 TYPED = regex.compile(f"{WORD.pattern}{JOINER}?")
 # The short words that French, Italian and Catalan join to the next, as in l'école.
 ELISION = r"(?i:[cdjlmnst]|(?:jus|lors|puis)?qu|un|(?:a|da|de|ne|su|que)ll|quest)'"
-HEAD = regex.compile(f"(?:.*-)?(?:{ELISION})?")
+HEAD = regex.compile(f"(?:.*-)?(?:{ELISION})?")  # see `Cursor.head`
 AFTER_ELISION = regex.compile("(?i)[aeiouyhàâäáèéêëíîïòóôöùúûüœ]")
-# These two are for a text with no spaces in it.
+# These two look at the text after the last space. ADDRESS finds a URL, an email address or a path.
+# WANTS_SPACE finds an ending, such as a comma, after which the next word needs a space.
 ADDRESS = regex.compile(
     r"@|\\|^~?/|/.*/|[.:]\p{N}+/|(?i:www)\.|[\p{L}\p{N}]\.(?:\p{Ll}|\p{Lu}\p{Lu}|\p{L}+/)"
 )
@@ -66,4 +67,4 @@ def straightened(text: str) -> str:
 def folded(word: str) -> str:
     """The form in which a word's capitals make no difference."""
     lower = straightened(word.replace("İ", "i").lower())
-    return lower.replace("ς", "σ")  # noqa: RUF001 (Swift has no final sigma)
+    return lower.replace("ς", "σ")  # noqa: RUF001 (Swift never lowercases to a final sigma)

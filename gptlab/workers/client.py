@@ -71,7 +71,7 @@ def call(
     watcher: Watcher | None = None,
 ) -> T:
     """Call `function(*arguments)` in a worker. A `fresh` worker serves only this one call."""
-    jobs.pause(0)
+    jobs.pause(0)  # raises if the job was cancelled
     request = cloudpickle.dumps((function, arguments))
     host = _server(profile)
     worker = None if fresh else host.take_idle()

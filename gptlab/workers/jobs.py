@@ -15,7 +15,7 @@ DELAY = 1.0  # seconds: quicker work shows no progress
 
 
 class Cancelled(Exception):
-    """The job was cancelled. This is not a refusal, so it never becomes a row."""
+    """The job was cancelled. This is no `GptlabError`, so no study records it as a failed run."""
 
 
 class Job:
@@ -51,10 +51,12 @@ def stage(text: str, is_new: bool = True) -> None:
 
 @contextmanager
 def progress(first_stage: str, count: Callable[[], str] = str) -> Iterator[None]:
-    """Show each stage that is reported inside, after `count()`, unless a caller shows it already.
+    """Show a line with the current stage and the time so far, unless a caller shows one already.
 
-    This is also a decorator. tqdm would redraw only when a stage changes, so its clock would stop
-    during a long one. In a notebook it also leaves a widget behind, which breaks after a restart.
+    The line starts with `count()`, which is "" by default. This is also a decorator.
+
+    tqdm is not used: it would redraw only when a stage changes, so its clock would stop during a
+    long one. In a notebook it also leaves a widget behind, which breaks after a restart.
     """
     if any(job.report for job in _jobs.get()):
         yield
@@ -99,7 +101,7 @@ def _line() -> Callable[[str], object]:
 
 
 def pause(seconds: float) -> None:
-    """Sleep, then give up if the job was cancelled."""
+    """Sleep, then raise `Cancelled` if the job was cancelled. `pause(0)` only checks."""
     if seconds:
         time.sleep(seconds)
     if any(job.stop.is_set() for job in _jobs.get()):

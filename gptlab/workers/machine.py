@@ -16,7 +16,7 @@ from gptlab.workers.jobs import Job, R
 T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Every worker on a host gets as many, so that figures compare whether or not runs overlapped.
+# Every worker gets this many threads, so that figures compare whether or not runs overlapped.
 THREADS = min(4, max(1, CORES // 2))
 
 

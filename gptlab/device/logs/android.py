@@ -10,7 +10,7 @@ from gptlab.device.logs.records import CRASH_REPORT, TIME, Line, Lines, Record
 
 EXIT_INFO = "ApplicationExitInfo"
 JAVA_CRASH = "FATAL EXCEPTION"
-RUNTIME_TAGS = ("AndroidRuntime", "libc")  # under which the system logs a crash from inside it
+RUNTIME_TAGS = ("AndroidRuntime", "libc")  # the system's words, from the crashing process
 LONGEST_TRACE = 300  # records, counting those of other processes in between
 
 # The first line of GrapheneOS's report, of an entry of `dumpsys dropbox`, or of a tombstone.

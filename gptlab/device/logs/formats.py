@@ -38,6 +38,7 @@ SIGNS = {
 
 
 def parse(text: str) -> Parsed:
+    """If the text holds JSON from `log show` or Android Studio, only its JSON is read."""
     if '"eventMessage"' in text:
         return Parsed("log show, JSON", list(apple.read_log_show(text)))
     if '"logcatMessages"' in text:
@@ -51,7 +52,7 @@ def parse(text: str) -> Parsed:
 def _parse_part(text: str) -> Parsed:
     """A part has at most one report, at its start. Lines of a log may follow it."""
     parsed = layouts.parse(text)
-    is_alone = parsed.format == layouts.BARE
+    is_alone = parsed.format == layouts.BARE  # no log lines follow, so it may all be a report
     report = apple.read_crash_text(text)
     if report and is_alone:
         reported = [apple.record_of(report, record.message) for record in parsed.records]
@@ -69,7 +70,7 @@ def _parse_part(text: str) -> Parsed:
 
 
 def _joined(parts: list[Parsed]) -> Parsed:
-    """Beside a log or a report, bare text is someone's prose."""
+    """Join the parts. Beside a log or a report, a part with no log prefixes counts as prose."""
     main = max(parts, key=lambda part: (part.format != layouts.BARE, len(part.records)))
     whole = Parsed(main.format)
     for part in parts:
@@ -82,7 +83,7 @@ def _joined(parts: list[Parsed]) -> Parsed:
 
 
 def platform_of(parsed: Parsed, text: str) -> str | None:
-    """The messages outweigh the paths and prose around them."""
+    """The OS that wrote a log. Signs in its messages count first, then those in the whole text."""
     if parsed.format.startswith(("logcat", android.EXIT_INFO)):
         return "Android"
     if parsed.records and android.HEADING.match(parsed.records[0].message):

@@ -116,6 +116,7 @@ def _run(row: Values) -> Run:
     settings = {name: row[name] for name in SETTINGS if name in row}
     label = Label(row.get("model"), str(shape or row["shape"]), settings)
     run = Run("reported", label=label, **fields)
+    # A comma before three digits may separate either thousands or two lengths.
     if isinstance(shape, shapes.Range) and re.search(r"\d,[1-9]\d\d\b", row["shape"]):
         return _with_notes(run, f'"{row["shape"]}" is taken as {shape}.')
     return run

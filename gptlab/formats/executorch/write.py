@@ -31,13 +31,14 @@ class ProgramWeights(ModelWeights):
     def matrix(self, part: Part) -> StoredMatrix:
         if part not in self.matrices:
             self.matrices[part] = super().matrix(part)
-            self.encoded.clear()
+            self.encoded.clear()  # `data` has its bytes now, so free the tensor
         return self.matrices[part]
 
     def declare(self, name: str, values: np.ndarray) -> Tensor:
         return self._keep(name, str(values.dtype), values)
 
     def decode(self, name: str, kind: str, rounded: Rounded) -> Matrix:
+        """Store a compressed matrix for the runtime to decode. int4 has two codes in each byte."""
         codes = rounded.codes.numpy()
         if kind == "int8":
             scales = self.declare(f"{name}_scales", rounded.table.numpy())
@@ -46,6 +47,7 @@ class ProgramWeights(ModelWeights):
             codes = nibbles[:, ::2] | nibbles[:, 1::2] << 4
             bits = rounded.table.bfloat16().view(torch.int16).numpy()  # NumPy has no bfloat16
             scales = self._keep(f"{name}_scales", "bfloat16", bits)
+        # The same codes with other scales are another matrix, so the key depends on both.
         stored = self._keep(name, str(codes.dtype), codes, scales.name)
         return Matrix(name, kind, tuple(rounded.codes.shape), stored, scales)
 
@@ -87,7 +89,8 @@ def _runner_settings(layout: Layout, model: Model) -> dict[str, Any]:
 def _write_module(request: Request, layout: Layout, path: Path) -> None:
     """A user's own module goes through `torch.export`."""
     layout = replace(layout, outputs=modules.output_names(request))
-    # Memory is planned for the example's size where no bound is kept, so it is the longest.
+    # Where ExecuTorch loses a size's upper bound, it plans memory for the example's size.
+    # So the example is as long as any input can be.
     longest = max((size.longest for spec in layout.inputs for size in spec.flexible), default=1)
     example = tuple(map(torch.from_numpy, example_inputs(layout.inputs, longest).values()))
     shapes: Any = torch.export.ShapesCollection()

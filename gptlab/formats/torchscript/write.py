@@ -27,13 +27,15 @@ NEEDED = re.compile(
 def write(request: Request, layout: Layout, path: Path) -> None:
     graph: Any = modules.module(request)
     if isinstance(graph, modules.Flat) and not request.options.print_shapes:
-        with suppress(Exception):  # scripting keeps branches, but not all that traces will script
+        with suppress(Exception):  # scripting keeps branches. If it fails, the module is traced
             graph.model = torch.jit.script(graph.model)
     try:
         layout = replace(layout, outputs=modules.output_names(request))
     except modules.ChangedBuffer:
         raise
-    except GptlabError:  # the sizes that were guessed for an unbounded input need not suit it
+    except GptlabError:
+        # The module failed on the example inputs. If they have no declared length, gptlab's guess
+        # may be at fault. A scripted module needs no example, so it is saved without tracing.
         script: Any = graph.model
         if not isinstance(script, torch.jit.ScriptModule) or layout.shape:
             raise
@@ -56,7 +58,7 @@ def _traced(graph: nn.Module, request: Request, layout: Layout) -> Any:
             hooks.enter_context(graph.register_forward_pre_hook(partial(_before, layout)))
             hooks.enter_context(graph.register_forward_hook(partial(_after, layout.outputs[0])))
             for name, block in graph.get_submodule("model").named_modules():
-                depth = sum(not part.isdigit() for part in name.split("."))  # a list adds none
+                depth = sum(not part.isdigit() for part in name.split("."))  # indices do not count
                 if name and depth <= 2 and not isinstance(block, SILENT):
                     hooks.enter_context(block.register_forward_hook(partial(_after, name)))
         traced = torch.jit.trace(_Called(graph), example, check_trace=False)
@@ -79,6 +81,7 @@ class _Called(nn.Module):
 
 
 def _require_any_rank(traced: Any, graph: nn.Module, inputs: list[Tensor]) -> None:
+    """Refuse a trace that differs from its module on inputs with more axes than the example."""
     try:
         expected = graph(*inputs)
     except (RuntimeError, ValueError, IndexError):

@@ -43,7 +43,7 @@ class Form:
         self._lock = lock
         self._is_adjusting = False
         self._choices: dict[str, Model | None] = {}  # a package has no model, and its path as key
-        self._without_tokenizer: set[str] = set()  # the checkpoints that have no tokenizer
+        self._has_tokenizer: dict[str, bool] = {}  # for the checkpoints where that is known
         self._wanted: dict[str, int] = {}  # the heads to come back to, when the width allows
         self._set_aside: dict[str, dict[str, Any]] = {}  # the options for each platform
         self.base: Model = SMALL_GPT2
@@ -129,7 +129,7 @@ class Form:
     @property
     def takes_text(self) -> bool:
         is_trained = self.base.checkpoint and not self.is_resized
-        return bool(is_trained) and _key(self.base) not in self._without_tokenizer
+        return bool(is_trained) and self._has_tokenizer.get(_key(self.base), True)
 
     @property
     def prompt(self) -> str | None:
@@ -147,12 +147,7 @@ class Form:
             self.base = base
             self._choose(_key(base), base)
             if has_tokenizer is not None:
-                mark = (
-                    self._without_tokenizer.discard
-                    if has_tokenizer
-                    else self._without_tokenizer.add
-                )
-                mark(_key(base))
+                self._has_tokenizer[_key(base)] = has_tokenizer
             self.fields["length"].max = base.n_positions
             self.fields["n_inner"].value = ""
             self._set({name: getattr(base.decoder, name) for name in SIZES})
@@ -212,7 +207,7 @@ class Form:
         return {
             "values": {name: field.value for name, field in self.fields.items()},
             "base": msgspec.to_builtins(self.base),
-            "has_tokenizer": _key(self.base) not in self._without_tokenizer,
+            "has_tokenizer": self._has_tokenizer.get(_key(self.base), True),
             "package": self.package,
         }
 
@@ -222,7 +217,7 @@ class Form:
             if base := msgspec.convert(saved.get("base"), AnyFamily | None):
                 self.start_from(base, bool(saved.get("has_tokenizer")))
             values.pop("preset", None)
-            if values.get("app_mb") == 0:  # as a number it could not be blank, so this meant unset
+            if values.get("app_mb") == 0:  # older versions saved 0 for unset
                 values["app_mb"] = None
             self.fill(values)
             if saved.get("package"):

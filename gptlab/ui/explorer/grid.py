@@ -77,7 +77,7 @@ def what_fits(
 
 def _sizes(chosen: Request, model_at: Callable[[int, int], Model]) -> Candidates:
     goal = replace(Goal.of(chosen), target=None)
-    _, *savers = goal.choices(chosen)
+    _, *savers = goal.choices(chosen)  # each is tried with the latest target, which comes last
     ways = [chosen, *(list(goal.requests(way.shape, way.options))[-1] for way in savers)]
     found = {}
     for layers in LAYERS:

@@ -6,7 +6,7 @@ MOST_HEADS = 64
 
 
 def heads_for(decoder: Decoder, width: int) -> list[int]:
-    """RoPE rotates pairs of channels, in the same fraction of a head whatever its width."""
+    """The numbers of heads that suit a width. RoPE must get whole pairs of channels in each."""
     step = 2 * decoder.head_dim // decoder.rotary_dim if decoder.rotary_dim else 1
     found = {count for count in range(1, MOST_HEADS + 1) if width % (step * count) == 0}
     if width == decoder.n_embd:

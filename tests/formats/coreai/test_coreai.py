@@ -257,7 +257,7 @@ def test_a_sweep_and_the_explorer_take_it():
     explorer = gl.Explorer()
     for name, value in {"n_embd": 16, "vocab_size": 100, "runtime": "coreai"}.items():
         explorer._form.fields[name].value = value
-    assert "iOS 27" in explorer._preview.value
+    assert "iOS 27" in explorer._verdict.value
     asyncio.run(explorer.run())
     run = explorer.study.runs[-1]
     assert (run.runtime, run.error) == ("coreai", None)

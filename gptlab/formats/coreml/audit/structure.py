@@ -22,6 +22,8 @@ FIX_THE_SHAPES = Remedy(
 NEWER_TARGET = 'Convert with target="iOS16" or later, which can return fp16.'
 RETURN_FP16 = "Have the module return it as fp16."
 
+# Where two rules share a code, only the first that finds a case is reported. So the narrower rule
+# comes first, with its own remedy.
 RULES = Rules()
 
 
@@ -41,7 +43,9 @@ def flexible_inputs(function: Function) -> Messages:
         )
 
 
-@RULES.of_function("empty-default-shape", Remedy("Start the lengths above 0, or name a default."))
+@RULES.of_function(
+    "empty-default-shape", Remedy("Give the range a lower bound above 0, or a default above 0.")
+)
 def empty_defaults(function: Function) -> Messages:
     for name, shape in function.default_shapes.items():
         if 0 in shape:
@@ -112,7 +116,7 @@ def all_logits(function: Function) -> Messages:
     inputs = largest_shapes(function.inputs, UNBOUNDED_LENGTH)[0]
     lengths = [inputs[spec.name][-1:] for spec in function.inputs if spec.dtype.startswith("int")]
     shapes = _largest_shapes(function)
-    lookups = function.ops_of("gather")
+    lookups = function.ops_of("gather")  # the first is taken to be the token embedding
     embedded = (lookups and lookups[0].outputs[0].shape) or (0,)
     # Logits are wider than the embedding. Hidden states, which look similar, are not.
     least_classes = max(MANY_CLASSES, (embedded[-1] or 0) + 1)
