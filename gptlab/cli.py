@@ -70,7 +70,7 @@ def make_parser() -> ArgumentParser:
         "--fail-on",
         action="append",
         default=[],
-        help="audit codes that also fail the check, with commas between them",
+        help="Core ML audit codes that also fail the check, with commas between them",
     )
     add("--json", action="store_true", help="print JSON instead of text")
 
@@ -80,7 +80,7 @@ def make_parser() -> ArgumentParser:
 
 
 def lab(options: Namespace) -> None:
-    """Copy the notebooks to a folder, and open them. Other options are passed to JupyterLab."""
+    """Copy the notebooks to a folder, and open them. Any other --name=value goes to JupyterLab."""
     from gptlab.ui.pages.report import EXPORTER
 
     root = files.absolute(options.folder)
@@ -102,7 +102,7 @@ def lab(options: Namespace) -> None:
         "LabApp.extension_manager": "readonly",
         **{f"HTMLExporter.{name}": value for name, value in EXPORTER.items()},
     }
-    # Jupyter refuses a setting that is given twice, under any of its names.
+    # Jupyter refuses a setting that is given twice. This misses aliases such as --notebook-dir.
     given = {_setting(option) for option in options.jupyter_options}
     flags = [f"--{name}={value}" for name, value in settings.items() if value]
     flags = [flag for flag in flags if _setting(flag) not in given]

@@ -1,12 +1,11 @@
 """Draw docs/readings.png: each published reading against the high end of its class."""
 
-import shutil
 import sys
 from pathlib import Path
 
 import pandas as pd
 import plotly.express as px
-from playwright.sync_api import sync_playwright
+from pictures import save
 
 from gptlab.fit.published import READINGS
 
@@ -46,11 +45,7 @@ def main() -> None:
         figure.add_scatter(x=[5, 1200], y=[5 * factor, 1200 * factor], name=name, line=line)
         figure.data[-1].mode = "lines"
     figure.update_traces(marker_size=9).update_layout(legend_title="", margin={"t": 20})
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1000, "height": 480})
-        page.set_content(figure.to_html(config={"staticPlot": True}))
-        page.locator(".plot-container").screenshot(path=PICTURE)
+    save(figure, PICTURE, height=480)
 
 
 if __name__ == "__main__":

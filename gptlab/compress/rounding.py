@@ -73,7 +73,10 @@ def tiles(matrix: Tensor, elements: int = ELEMENTS) -> list[slice]:
 def round_matrix(
     weight: Tensor, scheme: Scheme, hessian: Tensor | None = None, row_weights: Tensor | None = None
 ) -> Rounded:
-    """With a hessian, later columns make up for each column's error, as in GPTQ."""
+    """Round `weight`. With a hessian, later columns make up for each one's error, as in GPTQ.
+
+    `loss` is set only if `row_weights`, which says how much each row matters, is given too.
+    """
     vectors = vectors_of(weight, scheme)
     importance = torch.ones(scheme.shape[1])
     gptq = None

@@ -81,14 +81,11 @@ class Budget:
         if self.compute_units and not format.has_compute_units:
             raise GptlabError(f"compute_units is for Core ML, not {format.title}: leave it unset.")
         if self.lexicon_bytes and not format.has_swift:
-            raise GptlabError(
-                f"Next words are for iOS alone. A lexicon needs Core ML, not {format.title}: "
-                "leave lexicon= unset."
-            )
+            raise GptlabError(f"A lexicon needs Core ML, not {format.title}: leave lexicon= unset.")
 
 
 def usual_name(format: Format) -> str:
-    """The tightest of the common places for such a package."""
+    """The name of the default budget for this format."""
     return "android 4 GB" if format.platform == "Android" else "keyboard"
 
 

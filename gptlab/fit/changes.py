@@ -53,7 +53,7 @@ def find_changes(fit: Fit, runs: Sequence[Run]) -> list[Change]:
     was_planned_too_low = planned.high_mb is not None and fit.low_mb > planned.high_mb
 
     def helps(change: Change) -> bool:
-        """If a device exceeded the estimate for this class of package, distrust that class."""
+        """Whether the verdict improves, unless a device showed such estimates to be too low."""
         is_distrusted = was_planned_too_low and change.fit.package_class == fit.package_class
         return change.fit.grade < fit.grade and not is_distrusted
 
@@ -159,7 +159,7 @@ class Search:
         subject, budget = self.fit.subject.changed_to(request), self.fit.budget
         recipe = subject.recipe
         if recipe and processor_for(recipe, None) == CPU:
-            budget = replace(budget, compute_units=None)
+            budget = replace(budget, compute_units=None)  # so that it runs on the CPU
 
         model, steps = "model", []
         if goal.vocab_size and self.fit.subject.has_random_weights:

@@ -31,7 +31,7 @@ class PackageClass:
     # How many times the weights count, in the type that they are computed in.
     weights: float
     weights_on_cpu: float
-    activations: int  # and how many times the planned activations do
+    activations: int  # how many times the planned activations count
 
     def terms(self, need: Need, compute_units: str, is_far_larger: bool) -> dict[str, float]:
         """The bytes that add up to the high end.

@@ -1,4 +1,4 @@
-"""What other teams have measured, and what that shows of each class."""
+"""The memory readings that other teams have published, which support each `PackageClass`."""
 
 import math
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ MOST_CHARACTERS = 1_000_000
 class Score:
     suggester: str
     savings: float  # 1 - keys / characters
-    top3: float  # the share of words that are offered before their first letter
+    top3: float  # the share of words among the `count` offered before their first letter
     calls_per_key: float  # calls to the package for each set of suggestions
     ms_per_key: float
 
@@ -79,7 +79,7 @@ def keystrokes(
     messages = _unseen(given, lexicon) if lexicon else given
     search = search_of(model, package, start)
     blocking, words = suggesting.blocking, suggesting.words
-    # With a lexicon, `blocking` omits the words that its table lacks. The model alone needs all.
+    # A lexicon drops blocked words from its table. The model alone needs the full list.
     all_blocked = Blocking.of(blocked, allow_offensive)
     suggesters = {"model": lambda typed: search.next_words(typed, count, all_blocked)}
     if words:

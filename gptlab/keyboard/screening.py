@@ -26,7 +26,8 @@ STREET = regex.compile(
         [ ] (?:\S+[ ]){0,3} \d
     ) .*"""
 )
-STATES_IT = regex.compile(r"(?: is|:| ?=) \S")  # as in "my password is ..."
+# As in "my password is ...", but not in a question such as "what the password is again?".
+STATES_IT = regex.compile(r"(?: is|:| ?=) (?!.{0,200}\?)\S")
 ANSWERS = 3  # the messages after one that asks for a secret, any of which may give it
 SPACED = regex.compile(r" ?\S+")
 NOT_A_LETTER = regex.compile(r"\PL+")

@@ -1,8 +1,8 @@
 """Which words follow which, as the arrays that an app ships. `Lexicon.swift` is its twin.
 
 It is a trigram model. Its symbols are words, punctuation, and a newline for the start of a message.
-They are sorted by their bare forms, and each has a number: its place, plus one. A phrase's key
-holds the numbers of its two or three symbols.
+They are sorted by their bare forms, which have no capitals, accents, apostrophes or hyphens.
+Each has a number: its place, plus one. A phrase's key holds the numbers of its 2 or 3 symbols.
 """
 
 import bisect
@@ -43,8 +43,8 @@ class WordTable:
     ) -> Iterator[str]:
         """Yield the words that start as typed, the likeliest first.
 
-        `next_tokens` is the model's probability of each token. A word's first token shares that
-        with the other words that start with it, so one call of the model serves for them all.
+        `next_tokens` is the model's probability of each token. That is split, by frequency,
+        among the words that start with the token, so one call of the model scores them all.
         """
         typed, prefix = cursor.typed, self.alphabet.bare(cursor.typed)
         start, end = (bisect.bisect_left(self._bare, prefix + tail) for tail in (b"", b"\xff"))

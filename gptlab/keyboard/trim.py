@@ -1,4 +1,4 @@
-"""`trim`: a checkpoint with only the tokens that a text needs."""
+"""`trim`: a checkpoint with a text's commonest tokens. The lowest ids fill any room left."""
 
 import json
 import re
@@ -76,7 +76,8 @@ def _required(model: Model, tokenizer: Any, saved: dict[str, Any], size: int) ->
     used = json.dumps([tokenizer.chat_template, saved["post_processor"]], ensure_ascii=False)
     found |= {each["id"] for each in saved["added_tokens"] if each["content"] in used}
     found |= {*tokenizer.all_special_ids, *prompts.end_tokens(model, tokenizer)}
-    found |= {bpe["vocab"].get(bpe["unk_token"], min(found))}  # if there is an unknown token
+    if bpe["unk_token"] in bpe["vocab"]:
+        found.add(bpe["vocab"][bpe["unk_token"]])
     found = {token for token in found if token < model.vocab_size}
     if len(found) > size:
         raise GptlabError(

@@ -112,7 +112,7 @@ class MacGauge:
         if not any(usage):
             return None, None
         neural = usage[INTERVAL_MAX_NEURAL_FOOTPRINT] if self._has_neural else None
-        if not self._reset():  # both peaks then date from launch, so samples must give the first
+        if not self._reset():  # both peaks date from launch, so sample the footprint instead
             return None, neural
         return usage[INTERVAL_MAX_PHYS_FOOTPRINT], neural
 

@@ -24,7 +24,7 @@ def origin(checkpoint: Checkpoint) -> Origin:
     named = card.get("base_model") if checkpoint.folder else None
     base = str((named[0] if named and isinstance(named, list) else named) or checkpoint.name)
     licence = card.get("license_name") or card.get("license")
-    # A trainer writes the path that it was given.
+    # base_model may be a local path, left by a training script. Keep only its last part.
     return Origin(base if HUB_NAME.fullmatch(base) else Path(base).name, licence and str(licence))
 
 

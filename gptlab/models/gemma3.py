@@ -79,7 +79,7 @@ class Gemma3(LlamaLike, frozen=True):
         full = as_dict(by_type.get(FULL)) | as_dict(config.get("rope_scaling"))
         sliding = as_dict(by_type.get(SLIDING))
         local_theta = config["rope_local_base_freq"]
-        if not by_type:  # then transformers starts from this type, and never looks at `type`
+        if not by_type:  # transformers then ignores the old "type" key in rope_scaling
             full = {"rope_type": "default"} | full
         return {
             "rope_parameters": known({"rope_theta": config["rope_theta"]} | full),

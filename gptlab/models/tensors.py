@@ -57,7 +57,7 @@ def _differ(checkpoint: Checkpoint, names: list[str]) -> bool:
 
 
 def used(checkpoint: Checkpoint, wanted: set[str]) -> Readers:
-    """The `wanted` tensors. Refuse if one is quantised, or if dropping another could matter."""
+    """The `wanted` tensors. Refuse quantised ones, and extras that could change the output."""
     readers = {WRAPPERS.sub("", name): read for name, read in _all(checkpoint).items()}
     found = {name: read for name, read in readers.items() if name in wanted}
     for name, read in found.items():

@@ -57,7 +57,7 @@ GREEDY = Sampling()
 
 
 class Session:
-    """A session reads only what is new in each prompt, and answers as a fresh start would."""
+    """Runs prompts. With a KV cache it reads only the new tokens, and gives the same answers."""
 
     def __init__(self, runtime: Runtime, layout: Layout) -> None:
         self.runtime = runtime
@@ -114,7 +114,8 @@ class Session:
         """Read what the cache lacks of `ids`, and yield the rows from `first` on."""
         layout = self.layout
         done = min(first, len(commonprefix([self.cached, ids])))  # noqa: RUF071 (not paths)
-        # Old padding stays in the cache, so clear it. If nothing pads, the mask hides old entries.
+        # With no prefix to reuse, clear the cache, where padding leaves its keys. A package that
+        # never pads needs that only after `forget`, since its mask hides old entries.
         if not done and (self.needs_reset or layout.pads):
             self.runtime.reset()
             self.needs_reset = False

@@ -16,7 +16,8 @@ class Launch(NamedTuple):
 def one_at_a_time(start: Request, shape: Range) -> list[Launch]:
     """Try the four changes that lead from `start`, whose shape is `shape`, to the CPU recipe.
 
-    They are the CPU alone, fp32, iOS 18 and a small default length.
+    They are the CPU alone, fp32, iOS 18 and a small default length. The upper bound is kept,
+    so a range longer than `LONGEST_RANGE` never reaches the recipe.
     """
     default = max(shape.lower, min(shape.upper, LARGEST_DEFAULT))
     small_default = structs.replace(start, shape=Range(shape.lower, shape.upper, default))
@@ -35,7 +36,7 @@ def one_at_a_time(start: Request, shape: Range) -> list[Launch]:
         Launch(all_four.with_options(precision=options.precision), CPU),
         Launch(all_four.with_options(target=options.target), CPU),
         Launch(structs.replace(all_four, shape=shape), CPU),
-        # The recipe as gptlab builds it.
+        # All four, with the recipe's 8-bit blocks and gptlab's own graph.
         Launch(all_four.with_options(weights="int8-block", graph="own"), CPU),
     ]
     return list(dict.fromkeys(launches))  # a package may have some of the four already

@@ -107,7 +107,7 @@ class Export:
         record = exported.record_of(package.path.name, subject, runs, budget, output.earlier)
         output.fields = record.fields()
         subject, budget = record.applied_to(subject, budget)
-        verdict = explain(subject, [], budget)
+        verdict = explain(subject, [], budget)  # the subject now has the record's runs
 
         sample = self._in_worker(_sample, self.suggesting) if self.has_tokenizer else None
         contents = Contents(
@@ -184,6 +184,7 @@ class Export:
                 output.folder / contents.manifest
             ),
         )
+        # This is no measurement. It only supplies the cells that label a reading from a phone.
         longest_call = Run("measured", self.request, length=contents.longest)
         contents.render(
             "Predictor.swift.j2",

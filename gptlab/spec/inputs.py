@@ -102,7 +102,7 @@ class InputSpec:
         )
 
     def coerce(self, value: Any) -> np.ndarray:
-        """`value` as a new, writable array of this dtype. Nothing is truncated on the way."""
+        """`value` as a new, writable array of this dtype. Only floats may round or overflow."""
         with refusing(Exception, f"{self.name} is not a rectangular array"):
             array = np.asarray(value)
         if not self.accepts(array.shape):

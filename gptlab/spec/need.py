@@ -31,6 +31,7 @@ class Need:
 
     @property
     def high(self) -> int:
+        """With the weights expanded. A verdict's high end differs: see `fit/judge.py`."""
         return self.expanded_weights + self.working
 
 

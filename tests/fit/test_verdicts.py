@@ -133,6 +133,7 @@ def test_the_portable_runtime_and_a_short_run_change_nothing():
         ("shape,load peak\nrange 1-64,2", "may fit"),
         ("shape,load peak,model\nrange 1-64,0,gpt2", "may fit"),
         ("shape,load peak,note\nrange 1-64,30,crashed on launch", "may fit"),
+        ("shape,load peak,note\nrange 1-64,30,iOS 18.0 crashed", "may fit"),
         ("shape,load peak,Result\nrange 1-64,30,Jetsam", "may fit"),
         ("shape,load peak,Crashed?\nrange 1-64,30,yes", "may fit"),
         ("shape,load peak,Crashes\nrange 1-64,30,3", "may fit"),

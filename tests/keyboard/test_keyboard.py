@@ -169,7 +169,7 @@ def test_the_verdict_counts_the_table_that_is_exported(package, lexicon, tmp_pat
 
 
 def test_next_words_are_for_ios_alone(lexicon):
-    with refused("Next words are for iOS alone"):
+    with refused("A lexicon needs Core ML"):
         gl.check(gl.estimate(TINY, gl.Static(8), format="executorch"), lexicon=lexicon)
 
 

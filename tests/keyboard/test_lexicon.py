@@ -44,6 +44,7 @@ def test_a_phrase_must_be_in_three_different_messages():
         ["what is the wifi password again, and where are you?", "purple river lamp {}"],
         ["the password is", "purple river lamp {}"],
         ["what is the password for the wifi? 🙏", "one sec", "purple river lamp {}"],
+        ["do you know what the password is again?", "purple river lamp {}"],
         ["send me the password when you can", "purple river lamp {}"],
         ["the password for our house is this one\npurple river lamp {}"],
         ["the wifi pass is purple river lamp {}"],

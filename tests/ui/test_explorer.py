@@ -439,3 +439,9 @@ def test_choosing_a_run_sets_even_an_option_that_no_menu_had(tmp_path):
     explorer = gl.Explorer(tmp_path / "study.json")
     explorer._runs.click("show 0")
     assert explorer._form.request == explorer.study.runs[0].request
+
+
+def test_a_model_that_cannot_be_added_runs_nothing_in_its_place(explorer, tmp_path):
+    (tmp_path / "config.json").write_text("{")
+    asyncio.run(explorer.run([gl.Static(4)], tmp_path))
+    assert "Failed" in status(explorer) and not explorer.study.runs

@@ -27,7 +27,9 @@ _ = tokenizer.encode("Hello")
 let loadMs = Double(DispatchTime.now().uptimeNanoseconds - start.uptimeNanoseconds) / 1e6
 
 for end in text.indices {
-    _ = try search.next(after: String(repeating: text, count: 20) + text[...end], count: 3, layout: layout) { ids in
+    let typed = String(repeating: text, count: 20) + text[...end]
+    let cursor = Cursor(ending(of: typed, forTokens: layout.longest))
+    _ = try search.next(at: cursor, count: 3, layout: layout) { ids in
         let logits = (0..<size).map { Float(($0 &* 7919 &+ ids.count) % 1000) / 100 }
         peak = max(peak, footprint())
         return logits

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gptlab.device.logs.events import Event
 from gptlab.device.logs.records import CrashReport, Kill, Lines
 
-SAME_END = 5  # seconds between two lines about one end, if no pid ties them
+SAME_END = 5  # seconds: lines this close are one death. A process that logs later survived
 NOT_CRASHES = ("memory-kill", "killed", "exited", "ended")
 
 

@@ -52,7 +52,7 @@ class Event:
 
     @property
     def is_routine(self) -> bool:
-        """Such an end is no sign of a fault, nor that the process is the app."""
+        """Whether it is an ordinary exit, which shows no fault and does not identify the app."""
         return ROUTINE.search(self.text) is not None
 
 

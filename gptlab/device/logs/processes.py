@@ -134,7 +134,7 @@ class Processes:
         return max(names, key=lambda name: ranks[name], default=None)
 
     def _running_models(self) -> set[str | None]:
-        """The processes that mention a runtime or a model file. An id like org.pytorch is ignored."""
+        """The processes that mention a runtime or a model file. Ignore ids like org.pytorch."""
         lower = self._lines.text.encode("ascii", "replace").decode().lower()  # of the same length
         words = [rf"{word}(?<![a-z]\.{word})" for word in RUNTIMES]
         found = (self._lines.search(sign, within=lower) for sign in [*words, *MODEL_FILES])

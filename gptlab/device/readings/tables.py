@@ -34,7 +34,7 @@ LARGEST = 2**42
 SUMMARY = re.compile(cells.VOCABULARY["summary"])
 FAILED = r"(crash|kill|jetsam|oom\b|out of memory|abort|fail|terminat|died|exc_)\w*"
 FAILURE = re.compile(rf"(?i)\b{FAILED}(?![\w-])|(not|n['’]t|never) (load|launch|start|run)")
-DENIAL = re.compile(rf"(?i)(\b(no|not|never|without|0)|n['’]t)( \w+)?(( or)? {FAILED})+")
+DENIAL = re.compile(rf"(?i)(\b(no|not|never|without|(?<!\.)0)|n['’]t)( \w+)?(( or)? {FAILED})+")
 YES = re.compile(r"(?i)y|yes|true|x|✓|[1-9]\d*")
 LOWER_BOUND = re.compile(r"(?i)(?:>=?|≥|over|above|at least|more than) ?(.+)|(.+)\+")
 OTHER_MEMORY_UNIT = re.compile(r"\b([kg]i?b|(kilo|giga)?bytes)\b", re.IGNORECASE)
@@ -283,7 +283,7 @@ def _read_header(header: SheetRow, units: dict[int, str]) -> dict[int, Heading]:
         heading = read_heading(cell.text)
         unit = units.get(column, "").strip("()[]")
         if unit and unit != cell.text:
-            # The two are read together if they can be, since "MB" turns "Load" into a peak.
+            # Read the heading and its unit together: "Load" in MB is memory, but in ms is a time.
             alone = heading and replace(heading, unit=cells.fold(unit))
             heading = read_heading(f"{cell.text} ({unit})") or alone
         if heading:

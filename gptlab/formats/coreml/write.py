@@ -26,6 +26,7 @@ from gptlab.spec import LOGITS, InputSpec, Layout, Range, Request, stamps
 Operands = dict[str, Any]
 WEIGHTS_FOLDER = "Data/com.apple.CoreML/weights"
 FAILURES = (RuntimeError, ValueError, TypeError, AssertionError)
+# For each kind of op, the name of the operand that holds its weight.
 LAYERS = {"linear": "weight", "matmul": "y", "gather": "x", "conv": "weight"}
 
 

@@ -53,4 +53,4 @@ class TorchScript(Format):
         return path.suffix in (self.suffix, ".pt")
 
     def objection(self, spec: InputSpec, inputs: tuple[InputSpec, ...]) -> None:
-        return None
+        return None  # it takes any shape, even one of unknown rank

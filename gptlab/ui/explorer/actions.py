@@ -125,7 +125,7 @@ class Actions:
 
     # What takes time.
 
-    def run(self, shapes: Any = None, model: Any = None) -> Future[None]:
+    def run(self, shapes: Any = None, model: Any = None) -> Future[bool]:
         """A `model` is run with no options, whatever the form says."""
         form = self.form
         if form.package and not (shapes or model):
@@ -177,7 +177,7 @@ class Actions:
             self.form.start_from(now, has_tokenizer)
         return now
 
-    def suggest(self) -> Future[None]:
+    def suggest(self) -> Future[bool]:
         """Set the controls to the best package for their budget and length, and run it."""
         form = self.form
         edits = form.edits
@@ -199,7 +199,7 @@ class Actions:
 
         return self.background.start(work, STAGES * CANDIDATES)
 
-    def add(self, source: files.AnyPath) -> Future[None]:
+    def add(self, source: files.AnyPath) -> Future[bool]:
         """Take in a hub name, or all that is at a path."""
         path = files.absolute(source)
         found = list(own.found_in(path)) if path.exists() else []

@@ -25,11 +25,11 @@ class Background:
         self.box = box("status-line", [self._busy, self.status])
         reveal(self._busy, False)
 
-    def start(self, work: Callable[[], str], stages: int) -> Future[None]:
+    def start(self, work: Callable[[], str], stages: int) -> Future[bool]:
         """`work` returns what to say when it is done."""
         if self.job:
             raise GptlabError("The explorer is busy: wait for its run, or cancel it.")
-        future: Future[None] = Future()
+        future: Future[bool] = Future()
         future.set_running_or_notify_cancel()
         self.job = workers.Job(self._report)
         self.progress.value = 0
@@ -59,10 +59,11 @@ class Background:
             self.progress.value += 1
         self.say(f"{stage}…")
 
-    def _run(self, job: workers.Job, work: Callable[[], str], future: Future[None]) -> None:
-        is_error = False
+    def _run(self, job: workers.Job, work: Callable[[], str], future: Future[bool]) -> None:
+        is_done = is_error = False
         try:
             outcome = job.run(work)
+            is_done = True
         except workers.Cancelled:
             outcome = "Cancelled."
         except Exception as error:  # A thread has nowhere else to show it.
@@ -74,4 +75,4 @@ class Background:
             self.changed()
         finally:
             self.say(outcome, is_error)
-            future.set_result(None)
+            future.set_result(is_done)

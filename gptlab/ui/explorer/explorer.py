@@ -79,27 +79,29 @@ class Explorer(Live):
     ) -> None:
         """Do what Run does, for `shapes` or else the form's shape. The controls stay usable.
 
-        A `model` is run with no options, whatever the form says. Either argument may be a path,
-        which is added as in *Add your own*.
+        A `Model` is run with no options, whatever the form says. Either argument may be a path,
+        which is added as in *Add your own*. A `model` path then runs with the form's options.
         """
         if isinstance(shapes, str | os.PathLike):
             if model:
                 raise GptlabError("run takes a path or a model: to use both, call gl.measure.")
             await self._wait_for(self._actions.add(shapes))
         elif isinstance(model, str | os.PathLike):
-            await self._wait_for(self._actions.add(model))
-            if not self._form.package:
+            is_added = await self._wait_for(self._actions.add(model))
+            if is_added and not self._form.package:
                 await self._wait_for(self._actions.run(shapes))
         else:
             await self._wait_for(self._actions.run(shapes, model))
 
-    async def _wait_for(self, job: Future[None]) -> None:
+    async def _wait_for(self, job: Future[bool]) -> bool:
+        """Return whether the job was done, and neither failed nor was cancelled."""
         try:
-            await asyncio.wrap_future(job)
+            is_done = await asyncio.wrap_future(job)
         except asyncio.CancelledError:
             self.cancel()
             raise
         self._redraw()  # `gptlab report` records only what the running cell draws.
+        return is_done
 
     def cancel(self) -> None:
         self._background.cancel()

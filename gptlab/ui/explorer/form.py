@@ -330,7 +330,7 @@ def _title(key: str, model: Model | None) -> str:
         return Path(key).name
     if not model.checkpoint:
         return f"A small {model.FAMILY}, untrained" if model in PRESETS else model.title
-    return f"{model.title} ({model.parameters / 1e6:,.3g}M, trained)"
+    return f"{model.title} ({model.parameters / 1e6:,.1f}M, trained)"
 
 
 def _runtime_of(format: Format) -> str:

@@ -10,7 +10,7 @@ def app_share(text: str) -> float | None:
         mb = float(text.strip().lower().removesuffix("mb")) if text.strip() else None
     except ValueError:
         raise GptlabError(f"Type the app's share as a number of MB, not {text!r}.") from None
-    return mb and positive_number("The app's share", mb)
+    return mb and positive_number("The app's share", mb)  # None and 0 pass as they are
 
 
 def whole_numbers(text: str, what: str) -> list[int]:

@@ -68,7 +68,7 @@ def write_report(
 
 
 def _rank(row: Row) -> tuple[float, ...]:
-    """The best is lowest. It has a limit, real weights, the best verdict, then a passed check."""
+    """Prefer, in order: a limit, real weights, a better verdict, a passed check, less memory."""
     run, fit = row.run, row.fit
     assert run and fit
     return not fit.limit, run.has_random_weights, fit.grade, not _is_verified(run), fit.low_mb
@@ -92,7 +92,7 @@ def rows(listed: Sequence[Run], runs: Sequence[Run], budget: Budget) -> list[Row
 
 
 def evidence(study: Study) -> list[Bundle]:
-    """The plots and tables. None shows the budget, as a footprint is only part of what must fit."""
+    """The plots and tables. They omit the budget: a footprint is only part of what must fit."""
     focus = next((run for run in reversed(study.runs) if run.logits), None)
     return [*overview(study, focus), *detail(study, focus)]
 

@@ -158,7 +158,7 @@ def test_other_weights_are_refused(weights):
 def test_what_is_not_for_android_is_refused():
     with refused("no target"):
         gl.advise(TIED, 48, 8, "iOS18", format="executorch")
-    with refused("Next words are for iOS alone"):
+    with refused("A lexicon needs Core ML"):
         gl.advise(TIED, 48, 8, format="executorch", lexicon=gl.Lexicon("so so"))
     with refused("format"):
         gl.advise(TIED, 48, 8, format="torchscript")

@@ -34,7 +34,7 @@ REPORT = "github.com/john-rocky/CoreML-LLM/blob/main/docs/DECODE_STATE_LAYOUTS.m
 TIME_IT = 'On a device, compare the speed of compute_units="CPU_AND_NE" and "CPU_AND_GPU".'
 
 MAJOR = Rules()  # these are likely to matter, so `advise` names them. The first matters most
-MINOR = Rules()  # these matter only on old chips, or have been seen not to matter
+MINOR = Rules()  # these are less likely to matter. Several apply only to old chips
 
 
 @MAJOR.of_function(
