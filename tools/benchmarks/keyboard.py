@@ -26,15 +26,13 @@ def keys_saved(step: str) -> list[Figures]:
         package = gl.advise(model, "keyboard", 64, lexicon=lexicon).best
         verdict = gl.check(package, "keyboard", lexicon=lexicon)
         score = gl.keystrokes(model, package, held_out[:SCORED], lexicon=lexicon)
-    table = score.table().set_index("suggester")
-    saved = 100 * table["savings"]
+    saved = 100 * score.table().set_index("suggester")["savings"]
     ours = {
         "high end with 40 MB for the app, MB": verdict.high_mb,
         "keys saved by the model, %": saved["model"],
         "keys saved by the lexicon, %": saved["lexicon"],
         "keys saved by both, %": saved["both"],
-        "calls a key, with the model alone": table.loc["model", "calls_per_key"],
-        "calls a key, with both": table.loc["both", "calls_per_key"],
+        "messages left out, as the text has them too": score.left_out,
     }
     return [{"high end with 40 MB for the app, MB": 77}, ours]
 
