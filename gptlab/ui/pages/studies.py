@@ -1,6 +1,7 @@
 """A study as a page: the answer, then its plots, its tables and what a reader must know."""
 
 from collections.abc import Sequence
+from math import inf
 from pathlib import Path
 
 from gptlab.errors import GptlabError, require_choice
@@ -57,13 +58,16 @@ def write_report(
     from gptlab.ui.pages import report  # nbconvert is slow to import
 
     budget = Budget.of(budget_mb, app_mb)
-    listed = [row for row in rows(study.runs, study.runs, budget) if row.fit]
+    judged: Sequence[Run] = study.runs
+    if len(judged) > MOST_DRAWN:  # each verdict reads the whole study, so judge only the leanest
+        judged = sorted(judged, key=lambda run: run.need.high if run.need else inf)[:MOST_DRAWN]
+    listed = [row for row in rows(judged, study.runs, budget) if row.fit]
     meter = None
     if listed:
         best = min(listed, key=_rank)
         assert best.fit
         meter = Meter(explain(best.fit.subject, study.runs, budget))
-    page = [block("studies.answer", meter, listed[-MOST_DRAWN:]), *evidence(study)]
+    page = [block("studies.answer", meter, listed), *evidence(study)]
     return report.write("gptlab study", page, path, overwrite)
 
 
