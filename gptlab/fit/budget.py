@@ -34,7 +34,7 @@ NAMES = list(dict.fromkeys(str(limit.name) for limit in LIMITS))
 @dataclass(frozen=True)
 class Budget:
     asked: float | str | None  # MB, or one of `NAMES`
-    app_mb: float = 0.0
+    own_app_mb: float | None = None  # the app's share, if the user gave one
     compute_units: str | None = None  # if this is unset, the package's class chooses
     lexicon_bytes: int = 0
 
@@ -47,18 +47,18 @@ class Budget:
         lexicon: Lexicon | None = None,
     ) -> "Budget":
         asked = None if budget_mb is None else _number_or_name(budget_mb)
-        if app_mb is None:
-            app_mb = next((limit.app_mb for limit in LIMITS if limit.name == asked), 0.0)
-        elif app_mb != 0:
+        if app_mb not in (None, 0):
             app_mb = positive_number("app_mb", app_mb)
         compute_units = LoadOptions(compute_units=compute_units).compute_units
         require_lexicon(lexicon)
         return cls(asked, app_mb, compute_units, lexicon.nbytes if lexicon else 0)
 
     @property
-    def own_app_mb(self) -> float | None:
-        """The app's share, or `None` if that is the default for this budget."""
-        return None if self.app_mb == Budget.of(self.asked).app_mb else self.app_mb
+    def app_mb(self) -> float:
+        """The app's share: the user's own, or else what this budget assumes."""
+        if self.own_app_mb is not None:
+            return self.own_app_mb
+        return next((limit.app_mb for limit in LIMITS if limit.name == self.asked), 0.0)
 
     def limit(self, ios: int | None = None) -> Limit | None:
         """The limit on the oldest iOS that a package runs on, or else on today's."""

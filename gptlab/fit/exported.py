@@ -112,8 +112,9 @@ def remembered(budget: Budget, earlier: dict[str, Any]) -> Budget:
     """Keep the folder's budget if none is given, so that `gptlab check` still applies it."""
     if budget.asked:
         return budget
-    kept = Budget.of(earlier.get("budget"), budget.app_mb or earlier.get("app_mb"))
-    return replace(budget, asked=kept.asked, app_mb=kept.app_mb)
+    app_mb = earlier.get("app_mb") if budget.own_app_mb is None else budget.own_app_mb
+    kept = Budget.of(earlier.get("budget"), app_mb)
+    return replace(budget, asked=kept.asked, own_app_mb=kept.own_app_mb)
 
 
 def record_of(

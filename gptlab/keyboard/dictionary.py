@@ -2,7 +2,6 @@
 
 import functools
 import gzip
-import heapq
 import json
 import os
 import unicodedata
@@ -48,7 +47,7 @@ class Dictionary:
         return symbol in self.counts or ELIDED.sub("", symbol) in self.counts
 
     def commonest(self, count: int) -> list[str]:
-        return heapq.nlargest(count, self.counts, self.counts.__getitem__)
+        return sorted(self.counts, key=self.counts.__getitem__, reverse=True)[:count]
 
 
 def choose(choice: Choice, words: Counter[str], alphabet: Alphabet) -> Dictionary | None:

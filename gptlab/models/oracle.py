@@ -41,10 +41,11 @@ def logits(model: Model, ids: list[int]) -> Tensor:
 
 def remembered_logits(model: Model, ids: list[int]) -> Tensor:
     """A token sees only earlier tokens, so the logits of one prompt serve all its prefixes."""
-    known_ids, known = remembered.get(reference(model), ([], torch.empty(0)))
+    module = reference(model)
+    known_ids, known = remembered.get(module, ([], torch.empty(0)))
     if known_ids[: len(ids)] != ids:
         known = logits(model, ids)
-        remembered[reference(model)] = ids, known
+        remembered[module] = ids, known
     return known[: len(ids)]
 
 

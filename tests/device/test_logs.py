@@ -88,6 +88,11 @@ def test_log_shows_json(style):
     assert rows == [[TS, "error", "App", 'a "b"\n{c}']] * 2
 
 
+def test_a_log_that_only_quotes_log_shows_json_keeps_its_lines():
+    log = gl.read_log('Sent {"eventMessage": "tap"}\nANECCompile() FAILED\n')
+    assert len(log.records) == 2 and codes(log) == ["neural-engine-rejected"]
+
+
 def test_bare_messages_and_each_finding_once():
     log = gl.read_log("ANECCompile(/a/b.mil) FAILED\n  err=11\nANECCompile() FAILED\n")
     assert len(log.records) == 2 and codes(log) == ["neural-engine-rejected"]

@@ -159,6 +159,7 @@ def test_a_folder_remembers_its_budget_and_agrees_with_check(model, tmp_path):
     assert gl.check(folder, app_mb=0).verdict == gl.check(folder, 100).verdict == "fits"
     assert gl.check(tmp_path / "named", 100).parts["app"] == 0
     assert gl.check(package.export(folder, overwrite=True)).answer == found.answer
+    assert gl.check(package.export(folder, overwrite=True, app_mb=0)).verdict == "fits"
     assert "return .cpuOnly" in (folder / "Predictor.swift").read_text()
     assert "## Measure it on an iPhone" in (folder / "README.md").read_text()
     standalone = (folder / "Standalone/Predictor.swift").read_text()

@@ -5,7 +5,7 @@ import nbformat
 import pytest
 from IPython import InteractiveShell
 from nbconvert import HTMLExporter
-from support import MARKUP, ROOT, TINY, refused, slow, thrice, with_tokenizer
+from support import MARKUP, ROOT, TINY, checkpoint, refused, slow, thrice, with_tokenizer
 
 import gptlab as gl
 from gptlab import cli
@@ -104,6 +104,15 @@ def test_a_large_studys_report_draws_the_last_runs_and_lists_them_all(study, tmp
     memory = page.locator("table", has=page.locator("th", has_text="load peak"))
     assert memory.locator("tbody tr").count() == 100
     assert "Only the last 24 runs are drawn" in page.inner_text("body")
+
+
+def test_a_large_studys_report_judges_a_trained_model_first(study, tmp_path):
+    trained = checkpoint(tmp_path / "trained", "gpt2")
+    (run,) = gl.measure(gl.convert(trained, gl.Static(8))).runs
+    leaner = replace(study.runs[0], need=replace(run.need, working=run.need.working - 1))
+    many = gl.Study([run, *[leaner] * 30])
+    page = many.to_html(tmp_path / "many.html", budget_mb=100).read_text()
+    assert re.search("<h3[^>]*>(.*?)</h3>", page)[1].startswith(trained.title)
 
 
 def test_markup_stays_text(study, tmp_path, offline):

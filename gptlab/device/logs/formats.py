@@ -9,6 +9,7 @@ from gptlab.device.logs.records import Parsed, Record
 REPORT_START = re.compile(
     rf"\n(?=[> \t]*+(?:{apple.REPORT_START}|{android.REPORT_START}))", re.MULTILINE
 )
+LOG_SHOW_JSON = re.compile(r'^[\[> \t]*+(?:\{.*)?"eventMessage"', re.MULTILINE)
 OS_VERSION = re.compile(r'(?:OS Version:|"os_version"|"train")\W++(?:(macOS|Mac OS)|i\w* ?OS)')
 LOOKED_AT = 10**6  # characters at each end of a log, for its platform
 SIGNS = {
@@ -39,7 +40,7 @@ SIGNS = {
 
 def parse(text: str) -> Parsed:
     """If the text holds JSON from `log show` or Android Studio, only its JSON is read."""
-    if '"eventMessage"' in text:
+    if LOG_SHOW_JSON.search(text):
         return Parsed("log show, JSON", list(apple.read_log_show(text)))
     if '"logcatMessages"' in text:
         whole = Parsed(layouts.STUDIO, list(android.read_android_studio(text)))

@@ -183,7 +183,7 @@ class Actions:
         edits = form.edits
         model, budget, length = form.model, form.budget, form.shape.longest
         options: dict[str, Any] = {"target": form["target"] or None, "format": form.format.name}
-        options |= {"app_mb": budget.app_mb, "compute_units": budget.compute_units}
+        options |= {"app_mb": budget.own_app_mb, "compute_units": budget.compute_units}
 
         def work() -> str:
             assert budget.asked

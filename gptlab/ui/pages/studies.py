@@ -59,8 +59,8 @@ def write_report(
 
     budget = Budget.of(budget_mb, app_mb)
     judged: Sequence[Run] = study.runs
-    if len(judged) > MOST_DRAWN:  # each verdict reads the whole study, so judge only the leanest
-        judged = sorted(judged, key=lambda run: run.need.high if run.need else inf)[:MOST_DRAWN]
+    if len(judged) > MOST_DRAWN:  # each verdict reads the whole study, so judge only a few
+        judged = sorted(judged, key=_promise)[:MOST_DRAWN]
     listed = [row for row in rows(judged, study.runs, budget) if row.fit]
     meter = None
     if listed:
@@ -69,6 +69,11 @@ def write_report(
         meter = Meter(explain(best.fit.subject, study.runs, budget))
     page = [block("studies.answer", meter, listed), *evidence(study)]
     return report.write("gptlab study", page, path, overwrite)
+
+
+def _promise(run: Run) -> tuple[bool, float]:
+    """Prefer real weights, and then less memory."""
+    return run.has_random_weights, run.need.high if run.need else inf
 
 
 def _rank(row: Row) -> tuple[float, ...]:
