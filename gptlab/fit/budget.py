@@ -18,7 +18,7 @@ class Limit:
     name: str | None = None
     title: str | None = None  # in the explorer's list
     format: str | None = None  # that such an app would use
-    owner: str | None = None  # as in "a keyboard has 77 MB"
+    owner: str | None = None  # as in "the limit for a keyboard is 77 MB"
     from_ios: int = 0
     app_mb: float = 0.0  # what the app's own code is assumed to take
 

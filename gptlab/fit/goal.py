@@ -37,7 +37,9 @@ class Goal:
             shape = Static(length)
         options = request.arguments
         options.pop("graph", None)
-        others = (choice for choice in self.format.choices(length) if choice.label)
+        others = [choice for choice in self.format.choices(length) if choice.label]
+        if "logits" in options:  # never undo a saving that the user has already made
+            others = [choice for choice in others if "logits" in choice.options]
         return [Choice(shape, options), *others]
 
     def requests(self, shape: Shape, options: dict[str, Any]) -> Iterator[Request]:

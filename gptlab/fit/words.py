@@ -79,7 +79,7 @@ def answer(fit: Fit) -> str:
 
 
 def need(fit: Fit) -> str:
-    """What the app needs and what it has, in one sentence."""
+    """What the app needs, and what it is allowed, in one sentence."""
     sentence = f"it needs {span(fit)}"
     if fit.high_mb is None:
         may_spike = fit.compute_units and not fit.package_class and not fit.evidence
@@ -90,8 +90,8 @@ def need(fit: Fit) -> str:
     if fit.budget.app_mb:
         sentence += f", counting {fit.budget.app_mb:,g} MB for your own code"
     if fit.limit:
-        has = f"{fit.limit.owner} has" if fit.limit.owner else "the budget is"
-        sentence += f", and {has} {fit.limit.mb:,g} MB"
+        limit = f"the limit for {fit.limit.owner}" if fit.limit.owner else "the budget"
+        sentence += f"; {limit} is {fit.limit.mb:,g} MB"
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
@@ -189,11 +189,11 @@ def _readings(fit: Fit) -> Iterator[str]:
         yield f"{megabytes(reading.size)} was reported from {run.host or 'a device'}."
         if not run.model or (fit.compute_units and "compute_units" not in run.settings):
             yield (
-                "That reading does not name its model or its processors, "
-                "so gptlab assumes this package's."
+                "That reading does not say which model it measured, or on which processors. "
+                "gptlab assumes that they are the same as here."
             )
         if fit.budget.app_mb:
-            yield "If that figure includes your own code, set the app's share to 0."
+            yield ("If that figure includes your own code, set the app's share to 0.")
 
 
 def _rule(fit: Fit) -> Iterator[str]:
@@ -227,14 +227,15 @@ def _rule(fit: Fit) -> Iterator[str]:
             yield (
                 "The CPU recipe means iOS 18, fp32 arithmetic, and weights that are uncompressed "
                 "or in 8-bit blocks. With it, a short range of lengths has caused no spike in "
-                "memory. iPhones counted only a part of the weights, so the higher figure counts "
-                "that part, and three times the activations."
+                "memory. The higher figure counts the activations three times."
             )
             if fit.is_far_larger:
                 yield (
-                    "This model is over twice as large as any in those readings, "
-                    "so all its weights are counted, at 32 bits."
+                    "This model is over twice as large as any in those readings, so the higher "
+                    "figure counts all its weights, expanded to 32 bits."
                 )
+            else:
+                yield "It counts only a part of the weights, as iPhones did in those readings."
     if any(_readings(fit)):  # then the lower figure is that reading
         return
     if fit.is_on_cpu:

@@ -101,6 +101,13 @@ def test_the_mildest_change_comes_first():
     assert labels(in_recipe, 48, compute_units="ALL")[0] == "Run it on the CPU alone"
 
 
+def test_no_change_undoes_the_last_tokens_logits():
+    estimate = gl.estimate(gl.GPT2(768, 6, 12), gl.Static(64), logits="last")
+    changes = gl.check(estimate, "keyboard").changes
+    assert any("range of lengths" in change.label for change in changes)
+    assert {change.request.options.logits for change in changes} == {"last"}
+
+
 def test_a_model_that_only_a_palette_would_fit_is_told_so():
     arguments = DISTILGPT2, gl.Static(64)
     palette, int4 = (

@@ -132,7 +132,7 @@ def test_a_reading_speaks_for_its_own_system_and_processor(host, units, verdict,
 
 def test_a_reading_that_names_no_processor_is_of_the_one_asked_about(check):
     found = check(LARGE, "shape,peak\nstatic 64,18", compute_units="CPU_ONLY", app_mb=15)
-    assert found.verdict == "fits" and "gptlab assumes this package's" in found.reason
+    assert found.verdict == "fits" and "gptlab assumes that they are the same" in found.reason
     assert found.high_mb == pytest.approx(18 + 15 + found.parts["tokenizer"])
 
 

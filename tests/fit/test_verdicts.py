@@ -100,7 +100,7 @@ def test_a_reading_from_a_later_system_does_not_speak_for_ios_16(host, verdict, 
 def test_someone_elses_package_has_its_target_read_from_the_file(tmp_path):
     package = gl.convert(POST, gl.Static(64), logits="last", weights="int8")
     foreign = edited(package, tmp_path, lambda model: model.description.ClearField("metadata"))
-    assert "a keyboard before iOS 18 has 62 MB" in gl.check(foreign).answer
+    assert "a keyboard before iOS 18 is 62 MB" in gl.check(foreign).answer
 
 
 def test_the_neural_engines_memory_must_fit_too():
@@ -218,7 +218,7 @@ def test_a_keyboards_limit_follows_the_target_and_brings_its_app():
 
 def test_figures_show_which_side_of_the_budget_they_are_on(packages, tmp_path):
     found = gl.check(packages[1], 48, study=readings(tmp_path, "shape,peak\nrange 1-64,48.04"))
-    assert found.answer.endswith("it needs 48.04 MB, and the budget is 48 MB.")
+    assert found.answer.endswith("it needs 48.04 MB; the budget is 48 MB.")
 
 
 def test_what_cannot_be_planned_never_fits():

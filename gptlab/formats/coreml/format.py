@@ -232,12 +232,11 @@ class CoreML(Format):
         is_short = 1 < length <= LONGEST_RANGE
         ranged = Range(1, length, min(length, LARGEST_DEFAULT)) if is_short else Static(length)
         for_cpu = {"precision": "fp32", "weights": "int8-block"}
-        label = "Convert it for the CPU with 8-bit weights"
+        label = "Convert it for the CPU with a range of lengths and 8-bit weights"
+        last_only = f"{label}, returning only the last token's logits"
         found = [
             Choice(ranged, for_cpu, label, is_for_cpu=True),
-            Choice(
-                ranged, for_cpu | LAST, f"{label} and only the last token's logits", is_for_cpu=True
-            ),
+            Choice(ranged, for_cpu | LAST, last_only, is_for_cpu=True),
             *super().choices(length),
         ]
         if shorter := [size for size in (length // 16, length // 4) if size >= 8]:

@@ -42,7 +42,7 @@ def make_fields() -> dict[str, Any]:
         "preset": menu("Model", "The model to start from", {}),
         "place": menu("Goes in", "This sets the budget, the app's share and the format", PLACES),
         "budget": text("Limit, MB", "The most that the whole app may take", "keyboard", "none"),
-        "app_mb": text("App, MB", "What your own code takes of the budget"),
+        "app_mb": text("App's share", "The MB of the budget that your own code takes"),
         "n_embd": number("Width", "How many numbers stand for each token", 8, 2048),
         "n_layer": number("Layers", "Blocks of attention and MLP", 1, 48),
         "vocab_size": number("Vocabulary", "How many tokens the model knows", 2, 1_000_000),

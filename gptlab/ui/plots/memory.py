@@ -147,20 +147,18 @@ def split(runs: Sequence[Run], limit_mb: float | None = None) -> Figure:
         uniformtext={"minsize": 10, "mode": "hide"},
     )
 
-    def add_part(name: str, colour: str, sizes: list[int | None], **style: str) -> None:
+    def add_part(name: str, colour: str, sizes: list[int | None]) -> None:
         if any(sizes):
             x = [(size or 0) / MB for size in sizes]
             made.add_row_bars(name=name, x=x, text=[f"{mb:.0f}" if mb >= 1 else "" for mb in x])
-            made.data[-1].update(marker_color=colour, textposition="inside", **style)
+            made.data[-1].update(marker_color=colour, textposition="inside")
 
     copied = [0 if run.maps_weights else run.planned_weights for run in rows]
     mapped = [run.planned_weights if run.maps_weights else 0 for run in rows]
-    add_part("weights (planned)", GREEN, copied)
-    add_part("activations (planned)", BLUE, [run.planned_activations for run in rows])
-    add_part("unexplained", ORANGE, [run.unexplained for run in rows])
-    add_part(
-        "mapped weights (planned)", GREEN, mapped, marker_pattern_shape="/", textfont_color=GREY
-    )
+    add_part("weights (planned)", BLUE, copied)
+    add_part("activations (planned)", ORANGE, [run.planned_activations for run in rows])
+    add_part("unexplained", GREEN, [run.unexplained for run in rows])
+    add_part("mapped weights (planned)", SKY, mapped)
     made.update_traces(insidetextanchor="middle", textangle=0, constraintext="both")
     made.add_scatter(
         name="highest reading",
