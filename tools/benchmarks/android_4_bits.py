@@ -74,6 +74,8 @@ def _rates(stock: Stock, prompt: str) -> Rates:
 
     greedy = GenerationConfig(max_new_tokens=ANSWER_TOKENS, temperature=0, echo=False)
     stock.runner.reset()
+    stock.runner.generate(prompt, greedy, lambda piece: None)  # llama-bench warms up too
+    stock.runner.reset()
     times = [time.perf_counter()]
     stock.runner.generate(prompt, greedy, lambda piece: times.append(time.perf_counter()))
     start, first, *later = times
