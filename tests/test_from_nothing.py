@@ -91,4 +91,5 @@ def test_make_bench_prints_the_manuals_table(clone, distilgpt2):
 
     print(printed := run("make", "bench", cwd=clone))
     page = (clone / "docs/benchmarks.md").read_text()
-    assert rows(printed) == rows(page.partition("## Every figure")[2])
+    figures, _, _ = page.partition("## Method")
+    assert rows(printed) == rows(figures)

@@ -94,7 +94,6 @@ def _program_logits(path: Path, ids: list[int]) -> Any:
 
 
 def _model_logits(reference: Any, ids: list[int]) -> Any:
-
     with torch.no_grad():
         return reference(torch.tensor([ids])).logits[0]
 
