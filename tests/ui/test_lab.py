@@ -297,7 +297,7 @@ def test_a_run_stays_in_view_when_its_cell_is_run_again(page):
     pick(page, "Goes in", "An iPhone widget")
     expect(curves(page)).to_have_count(5)
     run_the_first_cell(page)
-    expect(verdict(page)).to_contain_text("a widget has 30 MB")
+    expect(verdict(page)).to_contain_text("the limit for a widget is 30 MB")
     pick(page, "Goes in", "An iPhone keyboard")
 
 
