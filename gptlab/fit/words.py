@@ -193,7 +193,7 @@ def _readings(fit: Fit) -> Iterator[str]:
                 "gptlab assumes that they are the same as here."
             )
         if fit.budget.app_mb:
-            yield ("If that figure includes your own code, set the app's share to 0.")
+            yield "If that figure includes your own code, set the app's share to 0."
 
 
 def _rule(fit: Fit) -> Iterator[str]:

@@ -88,8 +88,9 @@ def test_log_shows_json(style):
     assert rows == [[TS, "error", "App", 'a "b"\n{c}']] * 2
 
 
-def test_a_log_that_only_quotes_log_shows_json_keeps_its_lines():
-    log = gl.read_log('Sent {"eventMessage": "tap"}\nANECCompile() FAILED\n')
+@pytest.mark.parametrize("key", ["eventMessage", "logcatMessages"])
+def test_a_log_that_only_quotes_json_keeps_its_lines(key):
+    log = gl.read_log(f'Sent {{"{key}": "tap"}}\nANECCompile() FAILED\n')
     assert len(log.records) == 2 and codes(log) == ["neural-engine-rejected"]
 
 

@@ -9,7 +9,7 @@ from gptlab.device.logs.records import Parsed, Record
 REPORT_START = re.compile(
     rf"\n(?=[> \t]*+(?:{apple.REPORT_START}|{android.REPORT_START}))", re.MULTILINE
 )
-LOG_SHOW_JSON = re.compile(r'^[\[> \t]*+(?:\{.*)?"eventMessage"', re.MULTILINE)
+JSON_LINE = r"(?m)^[\[> \t]*+(?:\{.*)?"  # a key after other words is only being quoted
 OS_VERSION = re.compile(r'(?:OS Version:|"os_version"|"train")\W++(?:(macOS|Mac OS)|i\w* ?OS)')
 LOOKED_AT = 10**6  # characters at each end of a log, for its platform
 SIGNS = {
@@ -40,9 +40,9 @@ SIGNS = {
 
 def parse(text: str) -> Parsed:
     """If the text holds JSON from `log show` or Android Studio, only its JSON is read."""
-    if LOG_SHOW_JSON.search(text):
+    if re.search(JSON_LINE + '"eventMessage"', text):
         return Parsed("log show, JSON", list(apple.read_log_show(text)))
-    if '"logcatMessages"' in text:
+    if re.search(JSON_LINE + '"logcatMessages"', text):
         whole = Parsed(layouts.STUDIO, list(android.read_android_studio(text)))
     else:
         whole = _joined(list(map(_parse_part, REPORT_START.split(text))))
